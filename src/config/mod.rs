@@ -1,0 +1,157 @@
+//! The settings that can change while a pool runs.
+
+mod overrides;
+mod sizing;
+
+pub(crate) use overrides::Overrides;
+pub use sizing::Load;
+
+use crate::error::ConfigError;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// The CPUs that this process may use, container quotas and affinity included.
+pub(crate) fn cpus() -> usize {
+    static CPUS: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CPUS
+}
+
+/// A pool's limits and policies. [`Pool::reconfigure`](crate::Pool::reconfigure) changes any of
+/// them live.
+///
+/// At most `max_threads + queue_capacity` tasks are admitted and unfinished at a time.
+///
+/// ```
+/// use spawn_bounded::{Config, Pool};
+///
+/// let config = Config { max_threads: 8, queue_capacity: 100, ..Config::default() };
+/// let pool = Pool::builder().config(config).build()?;
+/// assert_eq!(pool.config().max_threads, 8);
+/// # Ok::<(), spawn_bounded::ConfigError>(())
+/// ```
+///
+/// With the `serde` feature it can be stored and loaded. Missing keys take their defaults, an
+/// unknown key is an error, and `keep_alive` is written like `"10s"`. The values are checked when
+/// they reach a pool, or by [`validate`](Self::validate).
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(default, deny_unknown_fields))]
+pub struct Config {
+    /// Threads that are started on demand and then kept. The default, `None`, stands for the
+    /// number of CPUs, at most `max_threads`, and so is valid on every machine.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub core_threads: Option<usize>,
+    /// The most tasks that run at once. Default: 512, as in tokio.
+    pub max_threads: usize,
+    /// Tasks admitted beyond `max_threads`. Default: 1024. May be 0.
+    pub queue_capacity: usize,
+    /// How long a thread above `core_threads` idles before it is retired. Default: 10 s.
+    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    pub keep_alive: Duration,
+    /// Whether core threads are retired after `keep_alive` too. Default: false.
+    pub core_timeout: bool,
+    /// When to go above `core_threads`. Default: [`Growth::Adaptive`].
+    pub growth: Growth,
+    /// What a new `spawn_bounded` or `submit` call meets when no permit is free.
+    /// Default: [`WhenFull::Wait`].
+    pub when_full: WhenFull,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            core_threads: None,
+            max_threads: 512,
+            queue_capacity: 1024,
+            keep_alive: Duration::from_secs(10),
+            core_timeout: false,
+            growth: Growth::Adaptive,
+            when_full: WhenFull::Wait,
+        }
+    }
+}
+
+impl Config {
+    /// The defaults, overridden by the `SPAWN_BOUNDED_*` environment variables: what the default
+    /// pool starts with.
+    ///
+    /// # Errors
+    ///
+    /// A value that cannot be read or is out of range. The message names the variable.
+    pub fn from_env() -> Result<Self, ConfigError> {
+        Overrides::default().over_env()
+    }
+
+    /// Checks the settings, as building or reconfiguring a pool does.
+    ///
+    /// # Errors
+    ///
+    /// `max_threads` is 0, `core_threads` is above it, or a threshold is not between 0 and 1.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        let max = self.max_threads;
+        if max == 0 {
+            let why = "must be at least 1";
+            return Err(ConfigError::invalid("max_threads", max, why));
+        }
+        if let Some(core) = self.core_threads.filter(|&core| core > max) {
+            let why = format!("must not be above max_threads = {max}");
+            return Err(ConfigError::invalid("core_threads", core, why));
+        }
+        match self.growth {
+            Growth::Threshold(share) if !(0.0..=1.0).contains(&share) => {
+                let why = "the threshold must be between 0 and 1";
+                Err(ConfigError::invalid("growth", self.growth, why))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The number of core threads that these settings give on this machine.
+    pub fn effective_core_threads(&self) -> usize {
+        self.core_threads_given(cpus())
+    }
+
+    pub(crate) fn core_threads_given(&self, cpus: usize) -> usize {
+        self.core_threads.unwrap_or(cpus.min(self.max_threads))
+    }
+
+    pub(crate) fn permits(&self) -> usize {
+        self.max_threads.saturating_add(self.queue_capacity)
+    }
+}
+
+/// When a pool goes above `core_threads`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum Growth {
+    /// Adds threads when workers are blocked, and not when they keep the CPUs full.
+    ///
+    /// Only Linux tells the two apart. Elsewhere a task that has run for 100 µs counts as
+    /// blocked, so a pool for CPU work should set `max_threads`.
+    #[default]
+    Adaptive,
+    /// Adds a thread once more than this share of `queue_capacity` is queued with no idle worker
+    /// for it. `0.0` is tokio's rule and `1.0` is the JDK's.
+    Threshold(f64),
+}
+
+/// What a new `spawn_bounded` or `submit` call meets when no permit is free.
+///
+/// No other call is affected: `spawn_blocking`, `reserve` and the adapters wait, and the `try_`
+/// calls are refused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+pub enum WhenFull {
+    /// It waits in line for a permit.
+    #[default]
+    Wait,
+    /// It is turned away.
+    Reject,
+    /// It takes the permit of the oldest queued task, which resolves as displaced. Tasks from
+    /// `spawn_blocking`, a permit or an adapter are spared. If displacing a task would not get the
+    /// newcomer a permit, the newcomer is turned away.
+    DropOldest,
+}

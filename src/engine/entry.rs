@@ -1,0 +1,116 @@
+//! The callers' side: the inbox if its terms allow, and otherwise the scheduler.
+
+use super::Engine;
+use crate::sched::Entry;
+use crate::sync::Ordering::Relaxed;
+use crate::task::{Flag, Header, Kind, TaskId, TaskRef};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+impl Engine {
+    /// Puts a task in line. The caller keeps a reference of its own, and deals with a refusal.
+    /// `claim_id` is the reservation that waited for the permit which the task brings.
+    ///
+    /// Also tells whether the result is likely to come within a microsecond or two.
+    #[inline]
+    pub(crate) fn offer(
+        self: &Arc<Self>,
+        mut task: TaskRef,
+        claim_id: Option<TaskId>,
+    ) -> (Entry, bool) {
+        if claim_id.is_none() && !task.header().has(Flag::REFUSED) {
+            let mut inbox = self.inbox.lock();
+            match inbox.append(task) {
+                Ok(admitted) => {
+                    let (has_spinner, is_prompt) =
+                        (std::mem::take(&mut inbox.has_spinner), inbox.is_prompt);
+                    drop(inbox);
+                    if has_spinner {
+                        self.bell.store(true, Relaxed);
+                    }
+                    return (
+                        if admitted {
+                            Entry::Admitted
+                        } else {
+                            Entry::Waiting
+                        },
+                        is_prompt,
+                    );
+                }
+                Err(returned) => task = returned,
+            }
+        }
+        (self.offer_to_scheduler(task, claim_id), false)
+    }
+
+    fn offer_to_scheduler(self: &Arc<Self>, task: TaskRef, claim_id: Option<TaskId>) -> Entry {
+        let from_worker = self.callers_seat().is_some();
+        self.change(|scheduler, now| {
+            let borrower = claim_id.map(|claim_id| (claim_id, task.clone()));
+            let entry = scheduler.offer(task, from_worker, now);
+            if let Some((claim_id, task)) = borrower {
+                scheduler.pass_loan(claim_id, task.header());
+            }
+            entry
+        })
+    }
+
+    /// Takes a permit or looks for one, if the inbox can answer.
+    #[inline]
+    pub(crate) fn claim_at_once(&self, kind: Kind) -> bool {
+        self.inbox.lock().claim(kind)
+    }
+
+    pub(crate) fn claim(self: &Arc<Self>, kind: Kind, waiter: Option<TaskRef>) -> Entry {
+        let from_worker = self.callers_seat().is_some();
+        self.change(|scheduler, now| scheduler.claim(kind, waiter, from_worker, now))
+    }
+
+    pub(crate) fn abort(self: &Arc<Self>, task: &Header) {
+        if !task.has(Flag::DONE) {
+            self.change(|scheduler, _| scheduler.abort(task));
+        }
+    }
+
+    pub(crate) fn withdraw(self: &Arc<Self>, entry: &Header) {
+        self.change(|scheduler, _| scheduler.withdraw(entry));
+    }
+
+    /// Waits for one of the flags in `awaited`.
+    #[inline]
+    pub(crate) fn poll_flag<T>(
+        self: &Arc<Self>,
+        entry: &T,
+        awaited: Flag,
+        waker: &Waker,
+    ) -> Poll<()>
+    where
+        T: crate::task::Task + ?Sized,
+    {
+        let header = entry.header();
+        if header.has(awaited) {
+            return Poll::Ready(());
+        }
+        let is_new_waiter = entry.store_waker(waker);
+        if header.raise_and_check(Flag::AWAITED, awaited) {
+            return Poll::Ready(());
+        }
+        if let Some(seat) = self.callers_seat().filter(|_| is_new_waiter) {
+            self.change(|scheduler, _| scheduler.note_nested_wait(seat, header));
+        }
+        if self.desk.is_unstaffed() {
+            self.stand_in_for_housekeeping(waker);
+        }
+        Poll::Pending
+    }
+
+    /// The OS refused the housekeeping thread. If the pool has no thread either, waiting callers are
+    /// all that is left to try again, so they keep themselves awake until one can be had.
+    #[cold]
+    fn stand_in_for_housekeeping(self: &Arc<Self>, waker: &Waker) {
+        self.staff_desk();
+        if self.desk.is_unstaffed() && self.change(|scheduler, _| scheduler.lacks_any_thread()) {
+            waker.wake_by_ref();
+        }
+    }
+}

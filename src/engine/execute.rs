@@ -1,0 +1,78 @@
+//! The two ends of a task: it is run, or it is discarded. Neither unwinds.
+
+use super::Hooks;
+use crate::clock::{self, Nanos};
+use crate::error::TaskError;
+use crate::observe::{TaskInfo, TaskReport};
+use crate::sched::Ended;
+use crate::task::{Flag, TaskRef, current};
+use crate::unwind::contain;
+use std::time::Duration;
+
+/// Runs the task inside its span and between the hooks. Also gives the time at which it ended.
+#[inline]
+pub(crate) fn execute(
+    task: &TaskRef,
+    hooks: &Hooks,
+    admitted_at: Nanos,
+    mut started: Nanos,
+) -> (Ended, Nanos) {
+    let header = task.header();
+    let taken = started;
+    let info = || TaskInfo {
+        id: header.id,
+        name: header.name(),
+        location: header.location,
+        admission_wait: clock::between(header.joined, admitted_at),
+        queue_wait: clock::between(admitted_at, taken),
+    };
+    let trace = header.take_trace().map(|trace| {
+        let guard = trace.enter(clock::between(header.joined, taken));
+        (trace, guard)
+    });
+    if let Some(hook) = &hooks.before_task {
+        contain(|| hook(&info()));
+        started = clock::now();
+    }
+
+    let panicked = current::run_as(task, || task.call());
+    let mut now = clock::now();
+    let ran = now.saturating_sub(started);
+
+    if let Some(hook) = &hooks.after_task {
+        let run_time = Duration::from_nanos(ran);
+        contain(|| {
+            hook(&TaskReport {
+                task: info(),
+                run_time,
+                panicked,
+            })
+        });
+        now = clock::now();
+    }
+    if let Some((trace, guard)) = trace {
+        trace.exit(guard, Duration::from_nanos(ran));
+    }
+    (Ended { panicked, ran }, now)
+}
+
+/// Drops the closure, in its runtime's context as tokio would, and resolves the handle.
+pub(crate) fn discard(task: &TaskRef, error: TaskError) {
+    let header = task.header();
+    let runtime = header.link.as_ref().and_then(|link| link.host());
+    // Entering fails only in a thread-local's destructor.
+    let context = runtime
+        .as_ref()
+        .and_then(|runtime| contain(|| runtime.enter()));
+    task.fail(error);
+    contain(|| drop(context));
+    header.close_trace();
+    resolve(task);
+}
+
+/// Shows the outcome and wakes the caller.
+pub(crate) fn resolve(task: &TaskRef) {
+    if task.header().raise(Flag::DONE) {
+        task.wake();
+    }
+}

@@ -1,0 +1,115 @@
+//! Puts the scheduler to work: its locks, its threads, and the duties that it hands out.
+
+mod duties;
+mod entry;
+mod execute;
+mod launch;
+mod setup;
+mod worker;
+
+pub(crate) use execute::{discard, execute, resolve};
+pub use launch::Worker;
+pub(crate) use setup::{Hooks, Setup};
+
+use crate::clock::{self, Nanos};
+use crate::config::Config;
+use crate::housekeeping::Desk;
+use crate::observe::{Broadcaster, Stats};
+use crate::sched::{Chore, Inbox, Scheduler};
+use crate::sync::{AtomicBool, Mutex, Ordering::Relaxed};
+use crossbeam_utils::CachePadded;
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
+
+/// Everything that a pool's handles and threads share. Lock order: `scheduler`, then `inbox`.
+pub(crate) struct Engine {
+    scheduler: CachePadded<Mutex<Scheduler>>,
+    inbox: CachePadded<Mutex<Inbox>>,
+    /// Cuts a spin short. Only a hint: the spinner visits the scheduler in any case.
+    bell: CachePadded<AtomicBool>,
+    pub(crate) setup: Setup,
+    pub(crate) events: Broadcaster,
+    pub(crate) terminated: CancellationToken,
+    pub(crate) desk: Desk,
+    #[cfg(feature = "metrics")]
+    publisher: crate::observe::Publisher,
+}
+
+impl Engine {
+    pub(crate) fn new(config: Config, setup: Setup) -> Arc<Self> {
+        let scheduler = Scheduler::new(config, setup.cpus, setup.patience);
+        Arc::new(Self {
+            scheduler: CachePadded::new(Mutex::new(scheduler)),
+            inbox: CachePadded::default(),
+            bell: CachePadded::default(),
+            setup,
+            events: Broadcaster::default(),
+            terminated: CancellationToken::new(),
+            desk: Desk::default(),
+            #[cfg(feature = "metrics")]
+            publisher: crate::observe::Publisher::default(),
+        })
+    }
+
+    /// Makes one change to an up-to-date scheduler, then does the duties that follow from it.
+    #[inline]
+    pub(crate) fn change<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Scheduler, Nanos) -> T,
+    ) -> T {
+        let now = clock::now();
+        let mut scheduler = self.scheduler.lock();
+        let result = self.change_locked(&mut scheduler, now, change);
+        let duties = scheduler.take_duties();
+        drop(scheduler);
+        if let Some(duties) = duties {
+            self.perform(duties);
+        }
+        result
+    }
+
+    #[inline]
+    fn change_locked<T>(
+        &self,
+        scheduler: &mut Scheduler,
+        now: Nanos,
+        change: impl FnOnce(&mut Scheduler, Nanos) -> T,
+    ) -> T {
+        let mut inbox = self.inbox.lock();
+        scheduler.absorb(&mut inbox, now);
+        let result = change(scheduler, now);
+        scheduler.settle(&mut inbox, now);
+        self.bell.store(scheduler.spinner_has_news(), Relaxed);
+        result
+    }
+
+    /// Reads something that the tasks in the inbox have no bearing on.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {
+        read(&self.scheduler.lock())
+    }
+
+    pub(crate) fn stats(self: &Arc<Self>) -> Stats {
+        self.change(|scheduler, _| scheduler.snapshot())
+            .into_stats()
+    }
+
+    pub(crate) fn shutdown(self: &Arc<Self>) {
+        self.change(|scheduler, _| scheduler.shutdown());
+    }
+
+    pub(crate) fn do_chore(self: &Arc<Self>, chore: Chore) {
+        self.change(|scheduler, now| scheduler.do_chore(chore, now));
+        if chore == Chore::Watch {
+            self.publish_metrics();
+        }
+    }
+
+    pub(crate) fn publish_metrics(self: &Arc<Self>) {
+        #[cfg(feature = "metrics")]
+        crate::unwind::contain(|| {
+            let config = self.read(|scheduler| scheduler.config().clone());
+            self.publisher
+                .publish(&self.setup.name, &config, || self.stats());
+        });
+    }
+}

@@ -1,0 +1,181 @@
+//! The ways in which a call, a task or a configuration can fail.
+
+use crate::unwind::Payload;
+use std::any::Any;
+use std::error::Error;
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+/// Why a call did not get in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Full,
+    Closed,
+}
+
+/// A call that the pool did not accept. It holds the closure, which has not run.
+///
+/// ```
+/// use spawn_bounded::Pool;
+///
+/// let pool = Pool::builder().max_threads(1).queue_capacity(0).build()?;
+/// let _only_permit = pool.try_reserve()?;
+///
+/// let refused = pool.try_submit(|| 6 * 7).unwrap_err();
+/// assert!(refused.is_full());
+/// assert_eq!(refused.into_inner()(), 42);
+/// # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
+/// ```
+pub struct Refused<F> {
+    reason: Refusal,
+    // Never locked: it makes the error `Sync` for a closure that is only `Send`.
+    content: Mutex<F>,
+}
+
+impl<F> Refused<F> {
+    pub(crate) fn new(reason: Refusal, content: F) -> Self {
+        let content = Mutex::new(content);
+        Self { reason, content }
+    }
+
+    /// No permit was free. A later call may get in.
+    pub fn is_full(&self) -> bool {
+        self.reason == Refusal::Full
+    }
+
+    /// The pool, or the caller's tokio runtime, has shut down.
+    pub fn is_closed(&self) -> bool {
+        self.reason == Refusal::Closed
+    }
+
+    /// Gives the closure back.
+    pub fn into_inner(self) -> F {
+        let content = self.content.into_inner();
+        content.unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<F> fmt::Debug for Refused<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Refused").field(&self.reason).finish()
+    }
+}
+
+impl<F> fmt::Display for Refused<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.reason {
+            Refusal::Full => "the pool is full",
+            Refusal::Closed => "the pool or the caller's runtime has shut down",
+        })
+    }
+}
+
+impl<F> Error for Refused<F> {}
+
+/// Why a task gave no result, as told by [`JoinHandle::outcome`](crate::JoinHandle::outcome).
+///
+/// With every variant but `Panicked`, the closure never started.
+#[derive(Debug)]
+pub enum TaskError {
+    /// The closure, or the destructor of something it captured, panicked.
+    ///
+    /// As with tokio, a task for which no thread can ever be created also ends this way, with a
+    /// message that gives the cause.
+    Panicked(PanicPayload),
+    /// It was aborted before it started.
+    Aborted,
+    /// The pool was full, and its [`WhenFull`](crate::WhenFull) policy turned the task away.
+    Rejected,
+    /// A newer task took its place under [`WhenFull::DropOldest`](crate::WhenFull::DropOldest).
+    Displaced,
+    /// Its `start_within` or `cancel_after` time passed before it started.
+    Expired,
+    /// The pool, or the submitter's tokio runtime, shut down.
+    ShutDown,
+}
+
+impl TaskError {
+    pub(crate) fn panicked(payload: Payload) -> Self {
+        Self::Panicked(PanicPayload(Box::new(Mutex::new(payload))))
+    }
+}
+
+impl From<Refusal> for TaskError {
+    fn from(reason: Refusal) -> Self {
+        match reason {
+            Refusal::Full => Self::Rejected,
+            Refusal::Closed => Self::ShutDown,
+        }
+    }
+}
+
+impl fmt::Display for TaskError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Panicked(payload) => match payload.message() {
+                Some(message) => return write!(f, "the task panicked with message {message:?}"),
+                None => "the task panicked",
+            },
+            Self::Aborted => "the task was aborted before it started",
+            Self::Rejected => "the task was rejected because the pool is full",
+            Self::Displaced => "the task was displaced by a newer one",
+            Self::Expired => "the task's deadline passed before it started",
+            Self::ShutDown => "the pool or the runtime shut down before the task started",
+        })
+    }
+}
+
+impl Error for TaskError {}
+
+/// The value that a task panicked with. Unlike a bare `Box<dyn Any + Send>`, it is `Sync`.
+pub struct PanicPayload(Box<Mutex<Payload>>);
+
+impl PanicPayload {
+    /// The panic's message, if the payload is a string, as it is from `panic!`.
+    pub fn message(&self) -> Option<String> {
+        let payload = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let literal = payload.downcast_ref::<&str>().map(|text| text.to_string());
+        literal.or_else(|| payload.downcast_ref::<String>().cloned())
+    }
+
+    /// The payload itself, for downcasting or for [`std::panic::resume_unwind`].
+    pub fn into_inner(self) -> Box<dyn Any + Send> {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for PanicPayload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = self.message();
+        f.debug_tuple("PanicPayload").field(&message).finish()
+    }
+}
+
+/// A setting that cannot be used. The message names the setting, its value and what is wrong.
+///
+/// ```
+/// let error = spawn_bounded::Pool::builder().max_threads(0).build().unwrap_err();
+/// assert_eq!(error.to_string(), "invalid max_threads = 0: must be at least 1");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    message: String,
+}
+
+impl ConfigError {
+    pub(crate) fn invalid(setting: &str, value: impl fmt::Debug, why: impl fmt::Display) -> Self {
+        Self::new(format!("invalid {setting} = {value:?}: {why}"))
+    }
+
+    pub(crate) fn new(message: String) -> Self {
+        Self { message }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for ConfigError {}

@@ -1,0 +1,68 @@
+//! A bounded, ordered, observable thread pool for the blocking and CPU-heavy work of tokio programs.
+//!
+//! tokio's `spawn_blocking` queues without limit, grows to 512 threads under CPU work, and shows
+//! nothing of what it does. [`spawn_bounded`] takes its place:
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), spawn_bounded::JoinError> {
+//! use spawn_bounded::spawn_bounded;
+//!
+//! let sum = spawn_bounded(|| (1..=1_000_000u64).sum::<u64>()).await?;
+//! assert_eq!(sum, 500_000_500_000);
+//! # Ok(()) }
+//! ```
+//!
+//! - When the pool is full, callers wait their turn without blocking a thread.
+//! - Tasks start in call order.
+//! - The pool adds threads when its workers are blocked, and not when the CPUs are full.
+//! - Each task runs in its caller's runtime context and tracing span.
+//!
+//! One thing differs from tokio: a caller that is cancelled *before its task is admitted* withdraws
+//! the task. Work that must outlive its caller uses [`spawn_blocking`].
+//!
+//! Both functions use the [default pool](Pool::global). [`Pool`] has the other ways to submit work
+//! and to reconfigure, watch and stop a pool; [`Config`] has the limits; [`guide`] is the manual.
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `serde` | `Serialize` and `Deserialize` for [`Config`] |
+//! | `metrics` | `spawn_bounded_*` series on the `metrics` facade |
+//! | `tower` | `Pool::service`, a tower `Service` around a blocking function |
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs, unreachable_pub)]
+
+mod adapters;
+mod clock;
+mod config;
+mod engine;
+mod error;
+mod housekeeping;
+mod observe;
+mod pool;
+mod probe;
+mod runtime;
+mod sched;
+mod sync;
+mod task;
+mod unwind;
+
+pub use adapters::Map;
+#[cfg(feature = "tower")]
+pub use adapters::{BlockingService, ResponseFuture};
+pub use config::{Config, Growth, Load, WhenFull};
+pub use engine::Worker;
+pub use error::{ConfigError, PanicPayload, Refused, TaskError};
+pub use observe::{Event, Events, Histogram, RunningTask, State, Stats, TaskInfo, TaskReport};
+pub use pool::{
+    AbortHandle, Builder, JoinHandle, Outcome, Permit, Pool, Reserve, Submit, TaskBuilder,
+    UnstartedTask, spawn_blocking, spawn_bounded,
+};
+pub use task::TaskId;
+pub use task::current::is_cancelled;
+#[doc(no_inline)]
+pub use tokio::task::JoinError;
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;

@@ -1,0 +1,274 @@
+//! Describing and building a pool.
+
+use super::{Owner, Pool, global};
+use crate::clock;
+use crate::config::{self, Config, Growth, Overrides, WhenFull};
+use crate::engine::{Engine, Hooks, Setup, Worker};
+use crate::error::ConfigError;
+use crate::observe::{TaskInfo, TaskReport};
+use crate::sched::Patience;
+use crate::unwind::contain;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io, thread};
+use tokio_util::sync::CancellationToken;
+
+/// Describes a [`Pool`]. The order of the calls does not matter, and none needs a runtime.
+///
+/// A hook that panics harms nothing else: the task still runs and the worker lives on.
+///
+/// ```
+/// use spawn_bounded::{Pool, WhenFull};
+///
+/// let pool = Pool::builder()
+///     .name("thumbnails")
+///     .max_threads(4)
+///     .queue_capacity(32)
+///     .when_full(WhenFull::Reject)
+///     .build()?;
+/// # Ok::<(), spawn_bounded::ConfigError>(())
+/// ```
+#[derive(Default)]
+#[must_use = "a builder does nothing until `build` or `build_global` is called"]
+pub struct Builder {
+    settings: Overrides,
+    name: Option<String>,
+    stack_size: Option<usize>,
+    prestart: bool,
+    hooks: Hooks,
+    patience: Patience,
+    shutdown_token: Option<CancellationToken>,
+    cpus: Option<usize>,
+}
+
+impl Builder {
+    /// Sets every field of [`Config`] at once, replacing earlier calls for them.
+    pub fn config(mut self, config: Config) -> Self {
+        self.settings = config.into();
+        self
+    }
+
+    /// Sets [`Config::core_threads`].
+    pub fn core_threads(mut self, threads: usize) -> Self {
+        self.settings.core_threads = Some(Some(threads));
+        self
+    }
+
+    /// Sets [`Config::max_threads`].
+    pub fn max_threads(mut self, threads: usize) -> Self {
+        self.settings.max_threads = Some(threads);
+        self
+    }
+
+    /// Sets [`Config::queue_capacity`].
+    pub fn queue_capacity(mut self, tasks: usize) -> Self {
+        self.settings.queue_capacity = Some(tasks);
+        self
+    }
+
+    /// Sets [`Config::keep_alive`].
+    pub fn keep_alive(mut self, idle_time: Duration) -> Self {
+        self.settings.keep_alive = Some(idle_time);
+        self
+    }
+
+    /// Sets [`Config::core_timeout`].
+    pub fn core_timeout(mut self, enabled: bool) -> Self {
+        self.settings.core_timeout = Some(enabled);
+        self
+    }
+
+    /// Sets [`Config::growth`].
+    pub fn growth(mut self, rule: Growth) -> Self {
+        self.settings.growth = Some(rule);
+        self
+    }
+
+    /// Sets [`Config::when_full`].
+    pub fn when_full(mut self, policy: WhenFull) -> Self {
+        self.settings.when_full = Some(policy);
+        self
+    }
+
+    /// Names the pool in spans, warnings and metrics. Its threads are `name-0`, `name-1` and so on.
+    /// Default: `pool`, or `default` for the default pool.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// The stack size of each worker, in bytes. Default: that of `std::thread`.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.stack_size = Some(bytes);
+        self
+    }
+
+    /// Starts the core threads when the pool is built, not on demand. Default: false.
+    pub fn prestart(mut self, enabled: bool) -> Self {
+        self.prestart = enabled;
+        self
+    }
+
+    /// Runs on each new worker thread before its first task.
+    pub fn on_thread_start(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.on_thread_start = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs on each worker thread after its last task.
+    pub fn on_thread_stop(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.on_thread_stop = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs on the worker just before each task, inside the task's span.
+    pub fn before_task(mut self, hook: impl Fn(&TaskInfo<'_>) + Send + Sync + 'static) -> Self {
+        self.hooks.before_task = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs on the worker just after each task that ran, before the caller sees the result.
+    pub fn after_task(mut self, hook: impl Fn(&TaskReport<'_>) + Send + Sync + 'static) -> Self {
+        self.hooks.after_task = Some(Box::new(hook));
+        self
+    }
+
+    /// Calls [`shutdown`](Pool::shutdown) soon after `token` is cancelled.
+    pub fn shutdown_on(mut self, token: CancellationToken) -> Self {
+        self.shutdown_token = Some(token);
+        self
+    }
+
+    /// How long work may wait, with every worker blocked and nothing moving, before the pool reports
+    /// a [stall](crate::Event::Stalled). Default: 5 s.
+    pub fn stall_after(mut self, time: Duration) -> Self {
+        self.patience.stall = clock::nanos(time);
+        self
+    }
+
+    /// How long a task may run before the pool [reports](crate::Event::LongRunning) it.
+    /// Default: 30 s.
+    pub fn long_task_after(mut self, time: Duration) -> Self {
+        self.patience.long_task = clock::nanos(time);
+        self
+    }
+
+    /// Creates the pool's threads with `handler`, which must have another thread call
+    /// [`Worker::run`]. It may be called on an async thread, so it should not block.
+    ///
+    /// After an error the work stays queued, and the pool tries again with back-off. An error of
+    /// kind `InvalidInput` or `Unsupported` says that trying again is useless: if the pool has no
+    /// thread, the queued tasks then fail with that error's message.
+    ///
+    /// ```
+    /// let pool = spawn_bounded::Pool::builder()
+    ///     .spawn_handler(|worker| {
+    ///         let thread = std::thread::Builder::new().name(worker.name().to_owned());
+    ///         thread.spawn(|| worker.run()).map(drop)
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), spawn_bounded::ConfigError>(())
+    /// ```
+    pub fn spawn_handler(
+        mut self,
+        handler: impl Fn(Worker) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.spawn_handler = Some(Box::new(handler));
+        self
+    }
+
+    #[cfg(all(test, spawn_bounded_loom))]
+    pub(crate) fn cpus(mut self, cpus: usize) -> Self {
+        self.cpus = Some(cpus);
+        self
+    }
+
+    /// Builds the pool. The environment variables have no effect on it.
+    ///
+    /// # Errors
+    ///
+    /// The settings are not [valid](Config::validate), the name holds a NUL, or no thread can have
+    /// the stack size.
+    pub fn build(self) -> Result<Pool, ConfigError> {
+        let config = self.settings.over(Config::default());
+        config.validate()?;
+        let (pool, start) = self.assemble(config, "pool")?;
+        start(&pool);
+        Ok(pool)
+    }
+
+    /// Builds the pool and makes it the default one, which the free functions use. Settings that
+    /// this builder leaves unset come from the `SPAWN_BOUNDED_*` environment variables.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`build`](Self::build) and [`Config::from_env`], or the default pool exists already,
+    /// because it was installed or used before.
+    pub fn build_global(self) -> Result<(), ConfigError> {
+        let config = self.settings.over_env()?;
+        let (pool, start) = self.assemble(config, "default")?;
+        start(global::install(pool)?);
+        Ok(())
+    }
+
+    /// Gives the pool and the step that starts it, which runs user code that may use it.
+    pub(super) fn assemble(
+        self,
+        config: Config,
+        default_name: &str,
+    ) -> Result<(Pool, impl FnOnce(&Pool) + use<>), ConfigError> {
+        let name = self.name.unwrap_or_else(|| default_name.to_owned());
+        if name.contains('\0') {
+            let why = "a thread's name cannot hold a NUL";
+            return Err(ConfigError::invalid("name", name, why));
+        }
+        if let Some(bytes) = self.stack_size {
+            check_stack_size(bytes)?;
+        }
+        let setup = Setup {
+            name,
+            stack_size: self.stack_size,
+            hooks: self.hooks,
+            patience: self.patience,
+            cpus: self.cpus.unwrap_or_else(config::cpus),
+            launches: 0.into(),
+        };
+        let (prestart, token) = (self.prestart, self.shutdown_token);
+        let start = move |pool: &Pool| {
+            match token {
+                Some(token) if token.is_cancelled() => return pool.shutdown(),
+                Some(token) => pool.engine().shutdown_on(token),
+                None => {}
+            }
+            if prestart {
+                pool.engine().change(|scheduler, _| scheduler.prestart());
+            }
+            pool.engine().publish_metrics();
+        };
+        Ok((Pool(Arc::new(Owner(Engine::new(config, setup)))), start))
+    }
+}
+
+/// The OS gives the same error for a stack that is too large as for a passing shortage of threads.
+/// Only a comparison tells them apart.
+fn check_stack_size(bytes: usize) -> Result<(), ConfigError> {
+    let spawn = |thread: thread::Builder| contain(|| thread.spawn(|| ()).map(drop));
+    let why = match spawn(thread::Builder::new().stack_size(bytes)) {
+        Some(Ok(())) => return Ok(()),
+        Some(Err(error)) => format!("no thread can have this stack: {error}"),
+        None => "no thread can have this stack".to_owned(),
+    };
+    match spawn(thread::Builder::new()) {
+        Some(Ok(())) => Err(ConfigError::invalid("stack_size", bytes, why)),
+        _ => Ok(()),
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .field("config", &self.settings.over(Config::default()))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,233 @@
+//! The caller's ends of a task.
+
+use super::prompt;
+use crate::engine::Engine;
+use crate::error::TaskError;
+use crate::runtime::join_error;
+use crate::task::{Flag, Joinable, TaskId, TaskRef};
+use std::convert::Infallible;
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use tokio::task::{JoinError, coop};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnDrop {
+    Detach,
+    /// Turns into `Withdraw` at the first poll.
+    DetachUntilPolled,
+    Withdraw,
+    Abort,
+    /// The outcome has been taken.
+    Nothing,
+}
+
+/// Waits for a task's result. It behaves as tokio's `JoinHandle` does for a blocking task, and
+/// fails with tokio's own [`JoinError`].
+///
+/// Dropping it detaches the task, which still runs. There are two exceptions: a `spawn_bounded`
+/// task whose handle has been polled is withdrawn if it is not yet admitted, and an
+/// [`abort_on_drop`](crate::TaskBuilder::abort_on_drop) task is aborted.
+///
+/// # Cancel safety
+///
+/// Awaiting `&mut handle` is cancel-safe.
+pub struct JoinHandle<R> {
+    task: Arc<dyn Joinable<R>>,
+    engine: Arc<Engine>,
+    /// Where the `JoinError` comes from, once the task has failed.
+    failure: Option<tokio::task::JoinHandle<Infallible>>,
+    on_drop: OnDrop,
+    is_prompt: bool,
+    /// `Send` and `Sync` exactly when `R` is `Send`.
+    _result: PhantomData<Mutex<R>>,
+}
+
+impl<R> Unpin for JoinHandle<R> {}
+impl<R> UnwindSafe for JoinHandle<R> {}
+impl<R> RefUnwindSafe for JoinHandle<R> {}
+
+impl<R> JoinHandle<R> {
+    #[inline]
+    pub(super) fn new(
+        task: Arc<dyn Joinable<R>>,
+        engine: Arc<Engine>,
+        on_drop: OnDrop,
+        is_prompt: bool,
+    ) -> Self {
+        Self {
+            task,
+            engine,
+            failure: None,
+            on_drop,
+            is_prompt,
+            _result: PhantomData,
+        }
+    }
+
+    /// If the task has not started, it leaves the line, and its permit and captures are released
+    /// before this returns. If it is running, [`is_cancelled`](crate::is_cancelled) turns true, and
+    /// the handle still gives whatever the closure returns.
+    pub fn abort(&self) {
+        self.engine.abort(self.task.header());
+    }
+
+    /// A handle that can abort the task but not wait for it.
+    #[must_use = "abort handles do nothing unless `abort` is called"]
+    pub fn abort_handle(&self) -> AbortHandle {
+        AbortHandle {
+            task: Arc::clone(&self.task).into_task(),
+            engine: Arc::clone(&self.engine),
+        }
+    }
+
+    /// Whether the task has ended. By then its captures are dropped and its permit is free.
+    pub fn is_finished(&self) -> bool {
+        self.task.header().has(Flag::DONE)
+    }
+
+    /// The task's id, which is also on its span.
+    pub fn id(&self) -> TaskId {
+        self.task.header().id
+    }
+
+    /// Waits like the handle itself, but tells the endings apart that a `JoinError` calls cancelled.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), spawn_bounded::ConfigError> {
+    /// use spawn_bounded::{Pool, TaskError};
+    ///
+    /// let pool = Pool::builder().build()?;
+    /// pool.shutdown();
+    /// let outcome = pool.spawn_bounded(|| ()).outcome().await;
+    /// assert!(matches!(outcome, Err(TaskError::ShutDown)));
+    /// # Ok(()) }
+    /// ```
+    pub fn outcome(self) -> Outcome<R> {
+        Outcome(self)
+    }
+
+    #[inline]
+    pub(crate) fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Result<R, TaskError>> {
+        let budget = ready!(self.poll_done(cx));
+        budget.made_progress();
+        Poll::Ready(self.take_outcome())
+    }
+
+    #[inline]
+    fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<coop::RestoreOnPending> {
+        if self.on_drop == OnDrop::DetachUntilPolled {
+            self.on_drop = OnDrop::Withdraw;
+        }
+        let budget = ready!(coop::poll_proceed(cx));
+        if std::mem::take(&mut self.is_prompt) {
+            prompt::spin_for(self.task.header(), cx.waker());
+        }
+        ready!(self.engine.poll_flag(&*self.task, Flag::DONE, cx.waker()));
+        Poll::Ready(budget)
+    }
+
+    #[inline]
+    fn take_outcome(&mut self) -> Result<R, TaskError> {
+        self.on_drop = OnDrop::Nothing;
+        self.task
+            .take_outcome()
+            .expect("JoinHandle polled after completion")
+    }
+}
+
+impl<R> Future for JoinHandle<R> {
+    type Output = Result<R, JoinError>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            if let Some(failure) = &mut self.failure {
+                let Err(error) = ready!(Pin::new(failure).poll(cx));
+                return Poll::Ready(Err(error));
+            }
+            let budget = ready!(self.poll_done(cx));
+            match self.take_outcome() {
+                Ok(result) => {
+                    budget.made_progress();
+                    return Poll::Ready(Ok(result));
+                }
+                // The budget goes back, since tokio's handle charges it.
+                Err(error) => self.failure = Some(join_error::failing_with(error)),
+            }
+        }
+    }
+}
+
+impl<R> Drop for JoinHandle<R> {
+    #[inline]
+    fn drop(&mut self) {
+        match self.on_drop {
+            OnDrop::Nothing => return,
+            OnDrop::Abort => self.abort(),
+            OnDrop::Withdraw if !self.is_finished() => self.engine.withdraw(self.task.header()),
+            _ => {}
+        }
+        self.task.detach();
+    }
+}
+
+impl<R> fmt::Debug for JoinHandle<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle")
+            .field("id", &self.id())
+            .finish()
+    }
+}
+
+/// The future of [`JoinHandle::outcome`]. Dropping it is dropping the handle.
+#[derive(Debug)]
+#[must_use = "futures do nothing unless polled"]
+pub struct Outcome<R>(JoinHandle<R>);
+
+impl<R> Future for Outcome<R> {
+    type Output = Result<R, TaskError>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_outcome(cx)
+    }
+}
+
+/// Aborts a task without owning its result. Dropping it does nothing.
+#[derive(Clone)]
+pub struct AbortHandle {
+    task: TaskRef,
+    engine: Arc<Engine>,
+}
+
+impl UnwindSafe for AbortHandle {}
+impl RefUnwindSafe for AbortHandle {}
+
+impl AbortHandle {
+    /// See [`JoinHandle::abort`].
+    pub fn abort(&self) {
+        self.engine.abort(self.task.header());
+    }
+
+    /// See [`JoinHandle::is_finished`].
+    pub fn is_finished(&self) -> bool {
+        self.task.header().has(Flag::DONE)
+    }
+
+    /// See [`JoinHandle::id`].
+    pub fn id(&self) -> TaskId {
+        self.task.header().id
+    }
+}
+
+impl fmt::Debug for AbortHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AbortHandle")
+            .field("id", &self.id())
+            .finish()
+    }
+}

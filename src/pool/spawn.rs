@@ -1,0 +1,122 @@
+//! The one path from a closure to a place in line, which every submitting call takes.
+
+use super::handle::{JoinHandle, OnDrop};
+use crate::engine::{Engine, discard};
+use crate::error::{Refusal, Refused};
+use crate::sched::Entry;
+use crate::task::{Cell, Flag, Header, Kind, Options, Task, TaskId, TaskRef};
+use std::panic::Location;
+use std::sync::Arc;
+
+/// A larger closure is boxed first, since each move of it on the way to its cell takes stack.
+const LARGEST_UNBOXED: usize = 2048;
+
+pub(crate) struct Call {
+    pub(crate) kind: Kind,
+    pub(crate) location: &'static Location<'static>,
+    pub(crate) options: Option<Options>,
+    /// The reservation that waited for the permit which this call brings.
+    pub(crate) claim_id: Option<TaskId>,
+}
+
+/// A task that has been offered to the pool, while its closure's type is still known.
+pub(super) struct Offered<F, R> {
+    pub(super) cell: Arc<Cell<F, R>>,
+    pub(super) engine: Arc<Engine>,
+    pub(super) entry: Entry,
+    on_drop: OnDrop,
+    is_prompt: bool,
+}
+
+impl Call {
+    #[track_caller]
+    #[inline]
+    pub(crate) fn here(kind: Kind, options: Option<Options>) -> Self {
+        let (location, claim_id) = (Location::caller(), None);
+        Self {
+            kind,
+            location,
+            options,
+            claim_id,
+        }
+    }
+
+    /// For the calls that always give a handle, through which a refusal arrives.
+    #[inline]
+    pub(crate) fn spawn<F, R>(self, engine: Arc<Engine>, f: F) -> JoinHandle<R>
+    where
+        F: FnOnce() -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        if const { size_of::<F>() > LARGEST_UNBOXED } {
+            self.offer(engine, Box::new(f)).into_handle()
+        } else {
+            self.offer(engine, f).into_handle()
+        }
+    }
+
+    #[inline]
+    pub(super) fn offer<F, R>(self, engine: Arc<Engine>, f: F) -> Offered<F, R>
+    where
+        F: FnOnce() -> R + Send + 'static,
+        R: Send + 'static,
+    {
+        let on_drop = match &self.options {
+            Some(options) if options.abort_on_drop => OnDrop::Abort,
+            _ if self.kind == Kind::Bounded => OnDrop::DetachUntilPolled,
+            _ => OnDrop::Detach,
+        };
+        let header = Header::for_caller(self.kind, self.location, &engine.setup.name, self.options);
+        let cell = Cell::new(header, f);
+        let (entry, is_prompt) = engine.offer(cell.clone(), self.claim_id);
+        if matches!(entry, Entry::Refused(_)) && self.kind.hands_refusals_back() {
+            cell.header().close_trace();
+            cell.header().close_link();
+        }
+        Offered {
+            cell,
+            engine,
+            entry,
+            on_drop,
+            is_prompt,
+        }
+    }
+}
+
+impl<F, R> Offered<F, R>
+where
+    F: FnOnce() -> R + Send + 'static,
+    R: Send + 'static,
+{
+    #[inline]
+    pub(super) fn into_handle(self) -> JoinHandle<R> {
+        if let Entry::Refused(reason) = self.entry {
+            let task: TaskRef = self.cell.clone();
+            discard(&task, reason.into());
+            task.header().close_link();
+        }
+        JoinHandle::new(self.cell, self.engine, self.on_drop, self.is_prompt)
+    }
+
+    /// For the calls that hand a refused closure back.
+    #[inline]
+    pub(super) fn into_result(self) -> Result<JoinHandle<R>, Refused<F>> {
+        let reason = match self.entry {
+            Entry::Refused(reason) => reason,
+            Entry::Waiting if self.cell.header().has(Flag::REFUSED) => Refusal::Closed,
+            _ => return Ok(self.into_handle()),
+        };
+        Err(Refused::new(reason, self.cell.take_closure()))
+    }
+}
+
+impl<F, R> Offered<F, R> {
+    /// The caller gave up while it waited for admission.
+    pub(super) fn abandon(self) {
+        match self.on_drop {
+            OnDrop::Abort => self.engine.abort(self.cell.own_header()),
+            _ => self.engine.withdraw(self.cell.own_header()),
+        }
+        self.cell.give_up_outcome();
+    }
+}

@@ -1,0 +1,76 @@
+//! The future that waits for admission only.
+
+use super::spawn::Offered;
+use super::{Call, JoinHandle, Pool};
+use crate::error::Refused;
+use crate::sched::Entry;
+use crate::task::Flag;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use tokio::task::coop;
+
+/// The future of [`Pool::submit`].
+#[must_use = "the task joins the line only when this future is polled"]
+pub struct Submit<F, R> {
+    unpolled: Option<(Pool, Call, F)>,
+    offered: Option<Offered<F, R>>,
+}
+
+// The closure is never pinned.
+impl<F, R> Unpin for Submit<F, R> {}
+
+impl<F, R> Submit<F, R> {
+    pub(super) fn new(pool: Pool, call: Call, f: F) -> Self {
+        let (unpolled, offered) = (Some((pool, call, f)), None);
+        Self { unpolled, offered }
+    }
+}
+
+impl<F, R> Future for Submit<F, R>
+where
+    F: FnOnce() -> R + Send + 'static,
+    R: Send + 'static,
+{
+    type Output = Result<JoinHandle<R>, Refused<F>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // Before the budget is checked, so that a yield cannot change the order of first polls.
+        if let Some((pool, call, f)) = self.unpolled.take() {
+            self.offered = Some(call.offer(Arc::clone(pool.engine()), f));
+        }
+        let budget = ready!(coop::poll_proceed(cx));
+        if let Some(waiting) = self
+            .offered
+            .as_ref()
+            .filter(|it| it.entry == Entry::Waiting)
+        {
+            ready!(
+                waiting
+                    .engine
+                    .poll_flag(&*waiting.cell, Flag::ANSWERED, cx.waker())
+            );
+        }
+        budget.made_progress();
+        let offered = self
+            .offered
+            .take()
+            .expect("`Submit` polled after completion");
+        Poll::Ready(offered.into_result())
+    }
+}
+
+impl<F, R> Drop for Submit<F, R> {
+    fn drop(&mut self) {
+        if let Some(offered) = self.offered.take() {
+            offered.abandon();
+        }
+    }
+}
+
+impl<F, R> fmt::Debug for Submit<F, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Submit").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,137 @@
+//! What recent tasks say about the next ones: whether to spin, nap, or batch wake-ups.
+//!
+//! These rules affect speed only. Whatever they answer, every task runs.
+
+use crate::clock::{MICRO, MILLI, Nanos};
+use crate::task::TaskRef;
+
+/// Each worker beyond the first must have this much work in each task, or they only contend.
+const WORK_PER_WORKER: Nanos = 600;
+/// Below this, a caller does better to spin for its result than to sleep.
+const PROMPT: Nanos = 2 * MICRO;
+/// Below this, a wake-up costs a noticeable share of a task.
+const SHORT: Nanos = 50 * MICRO;
+/// A line of tiny tasks that has not moved for this long is not being served.
+const LAG: Nanos = 30 * MICRO;
+/// About what it costs to put a thread to sleep and wake it.
+pub(crate) const SPIN: Nanos = 20 * MICRO;
+const SPIN_MISSES: u8 = 3;
+pub(super) const MIN_NAP: Nanos = 50 * MICRO;
+pub(super) const MAX_NAP: Nanos = MILLI;
+
+/// The mean follows about this many tasks.
+const MEMORY: Nanos = 128;
+/// One task that was preempted should not make the mean look long.
+const LONGEST_SAMPLE: Nanos = 4 * SHORT;
+
+pub(super) struct Pace {
+    /// The moving mean of run times, times `MEMORY`.
+    scaled_mean: Nanos,
+    pub(super) last_start: Nanos,
+    nap: Nanos,
+    spins_left: u8,
+    has_second_cpu: bool,
+}
+
+impl Pace {
+    pub(super) fn new(cpus: usize) -> Self {
+        Self {
+            scaled_mean: SHORT * MEMORY,
+            last_start: 0,
+            nap: MIN_NAP,
+            spins_left: 0,
+            has_second_cpu: cpus > 1,
+        }
+    }
+
+    fn mean(&self) -> Nanos {
+        self.scaled_mean / MEMORY
+    }
+
+    #[inline]
+    pub(super) fn note_run(&mut self, ran: Nanos) {
+        self.scaled_mean = self.scaled_mean - self.mean() + ran.min(LONGEST_SAMPLE);
+    }
+
+    pub(super) fn is_short(&self) -> bool {
+        self.mean() < SHORT
+    }
+
+    pub(super) fn is_prompt(&self) -> bool {
+        self.mean() < PROMPT
+    }
+
+    /// Short tasks are starting all the time.
+    pub(super) fn is_brisk(&self, now: Nanos) -> bool {
+        self.is_short() && now < self.last_start + LAG
+    }
+
+    /// Whether this many workers serve the line so fast that another would be in their way.
+    #[inline]
+    pub(super) fn is_served_by(&self, workers: usize, now: Nanos) -> bool {
+        self.mean() < WORK_PER_WORKER * workers as Nanos && now < self.last_start + LAG
+    }
+
+    /// Naps lengthen for as long as the standby is not needed.
+    pub(super) fn next_nap(&mut self) -> Nanos {
+        let nap = self.nap;
+        self.nap = (nap * 2).min(MAX_NAP);
+        nap
+    }
+
+    pub(super) fn note_standby_needed(&mut self) {
+        self.nap = MIN_NAP;
+    }
+
+    pub(super) fn should_spin(&self) -> bool {
+        self.spins_left > 0 && self.has_second_cpu
+    }
+
+    pub(super) fn note_spin(&mut self, found_work: bool) {
+        self.spins_left = match found_work {
+            true => SPIN_MISSES,
+            false => self.spins_left.saturating_sub(1),
+        };
+    }
+
+    /// A worker is being woken after this long. If a spin would have saved that, try again.
+    pub(super) fn note_sleep(&mut self, slept: Nanos) {
+        if slept < SPIN {
+            self.spins_left = self.spins_left.max(1);
+        }
+    }
+}
+
+/// Finished tasks whose callers are not yet woken. One batch wakes an async thread once.
+#[derive(Default)]
+pub(super) struct HeldWakes {
+    tasks: Vec<TaskRef>,
+    since: Nanos,
+}
+
+impl HeldWakes {
+    const MOST: usize = 64;
+    const LONGEST: Nanos = 200 * MICRO;
+
+    #[inline]
+    pub(super) fn push(&mut self, task: TaskRef, now: Nanos) {
+        if self.tasks.is_empty() {
+            self.since = now;
+        }
+        self.tasks.push(task);
+    }
+
+    /// The batch must go out while the backlog is long enough to cover the callers' return.
+    #[inline]
+    pub(super) fn may_keep(&self, queued: usize, now: Nanos) -> bool {
+        self.tasks.len() <= queued.min(Self::MOST) && now < self.since + Self::LONGEST
+    }
+
+    /// Moves the batch into `out`, which is empty.
+    #[inline]
+    pub(super) fn release(&mut self, out: &mut Vec<TaskRef>) {
+        if !self.tasks.is_empty() {
+            std::mem::swap(&mut self.tasks, out);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! A worker's visit to the scheduler: it reports the task that it ran and is told what to do next.
+
+use super::crew::{Role, SeatId, Work};
+use super::line::Slot;
+use super::pace::{MAX_NAP, MIN_NAP, SPIN};
+use super::{Chore, Scheduler, Survey};
+use crate::clock::Nanos;
+use crate::error::TaskError;
+use crate::task::{Flag, TaskRef};
+
+pub(crate) struct Job {
+    pub(crate) task: TaskRef,
+    pub(crate) admitted_at: Nanos,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Ended {
+    pub(crate) panicked: bool,
+    pub(crate) ran: Nanos,
+}
+
+/// After any of these but `Exit`, the worker visits again.
+pub(crate) enum Next {
+    Run(Job),
+    /// Deliver the wake-ups, then watch the bell for this long, which may be no time.
+    Search(Nanos),
+    Survey(Box<Survey>),
+    Nap(Nanos),
+    Sleep,
+    Exit,
+}
+
+impl Scheduler {
+    /// Frees the task's permit and only then shows its outcome. The worker is now searching.
+    ///
+    /// False if nobody is waiting to be woken, which leaves the worker to close the task's link.
+    #[inline]
+    pub(crate) fn finish(&mut self, seat: SeatId, ended: Ended, now: Nanos) -> bool {
+        let Role::Running(work) = self.crew.assign(seat, Role::Searching) else {
+            unreachable!("only a running worker finishes a task");
+        };
+        match ended.panicked {
+            true => self.counts.panicked += 1,
+            false => self.counts.completed += 1,
+        }
+        self.pace.note_run(ended.ran);
+        if work.excuse.is_none() {
+            self.governor.note_computed(ended.ran, now);
+        }
+        let header = work.task.header();
+        self.loans.note_end(seat, header.id);
+        self.admit_waiters(now);
+
+        let is_awaited = header.raise(Flag::DONE);
+        if is_awaited {
+            self.held.push(work.task, now);
+        }
+        is_awaited
+    }
+
+    #[inline]
+    pub(crate) fn has_queued(&self) -> bool {
+        self.line.queued() > 0
+    }
+
+    /// The fast path after `finish`: takes the next task if that changes nothing that `settle`
+    /// looks after, and so needs neither it nor the inbox's lock.
+    #[inline]
+    pub(crate) fn carry_on(&mut self, seat: SeatId, now: Nanos) -> Option<Job> {
+        let slot = self.line.first().filter(|_| self.has_queued())?;
+        let is_covered = self.crew.standby.is_some()
+            || self.crew.on_their_way() > 1
+            || self.crew.running + 1 == self.config.max_threads;
+        let is_routine = is_covered
+            && self.loans.is_empty()
+            && self.crew.size() <= self.config.max_threads
+            && (self.line.waiting() > 0 || !self.inbox_waits)
+            && self.deadlines.earliest() >= self.alarms[Chore::Expire as usize]
+            && self.room(now) > 0
+            && now < self.line.get(slot).task.header().start_by();
+        is_routine.then(|| self.start(seat, slot, now))
+    }
+
+    /// The full decision, between `absorb` and `settle`.
+    pub(crate) fn next_for(&mut self, seat: SeatId, just_finished: bool, now: Nanos) -> Next {
+        match self.crew.seats[seat].role {
+            Role::Idle => return Next::Sleep,
+            Role::Leaving => return Next::Exit,
+            _ => {}
+        }
+        let old_role = self.crew.assign(seat, Role::Searching);
+        if let Role::Starting = old_role {
+            self.note_arrival();
+        }
+        self.skip_expired(now);
+        let has_spun = self
+            .crew
+            .spinner
+            .take_if(|spinner| *spinner == seat)
+            .is_some();
+        if has_spun {
+            self.pace.note_spin(self.has_queued());
+        }
+
+        self.grant_loans(now);
+        if let Some(slot) = self.next_borrower(now) {
+            return Next::Run(self.start(seat, slot, now));
+        }
+        let head = self
+            .line
+            .first()
+            .filter(|_| self.has_queued() && self.has_place());
+        let has_room = self.room(now) > 0;
+        if let Some(slot) = head {
+            if has_room && (just_finished || has_spun || self.should_join(now)) {
+                if let Role::Standby = old_role {
+                    self.pace.note_standby_needed();
+                }
+                return Next::Run(self.start(seat, slot, now));
+            }
+            if !has_room && now >= self.governor.next_survey {
+                return Next::Survey(Box::new(self.plan_survey(now)));
+            }
+        }
+        if just_finished {
+            return self.search(seat);
+        }
+        self.rest(seat, head.is_some(), now)
+    }
+
+    /// The alarm may be a little late, but a late task must not start.
+    fn skip_expired(&mut self, now: Nanos) {
+        while let Some(slot) = self.line.first() {
+            if now < self.line.get(slot).task.header().start_by() {
+                return;
+            }
+            self.cancel(slot, TaskError::Expired);
+            self.admit_waiters(now);
+        }
+    }
+
+    #[inline]
+    fn start(&mut self, seat: SeatId, slot: Slot, now: Nanos) -> Job {
+        let place = self.line.remove(slot);
+        let work = Work {
+            task: place.task.clone(),
+            started: now,
+            excuse: None,
+            reported_long: false,
+        };
+        self.crew.assign(seat, Role::Running(work));
+        self.pace.last_start = self.pace.last_start.max(now);
+        Job {
+            task: place.task,
+            admitted_at: place.admitted_at,
+        }
+    }
+
+    /// The worker stays awake while it wakes its caller, so a quick reply needs no wake-up.
+    fn search(&mut self, seat: SeatId) -> Next {
+        if self.line.is_empty() && self.crew.spinner.is_none() && self.pace.should_spin() {
+            self.crew.spinner = Some(seat);
+            return Next::Search(SPIN);
+        }
+        Next::Search(0)
+    }
+
+    fn rest(&mut self, seat: SeatId, work_waits: bool, now: Nanos) -> Next {
+        if self.has_surplus() {
+            self.crew.assign(seat, Role::Leaving);
+            self.note_departure();
+            return Next::Exit;
+        }
+        // In a brisk flow the line is often empty for a moment; leaving then would cost a wake-up.
+        let others_serve = self.crew.running + self.crew.searching > 1;
+        let is_wanted = work_waits || (others_serve && self.pace.is_brisk(now));
+        if is_wanted && self.crew.standby.is_none() {
+            self.crew.assign(seat, Role::Standby);
+            let nap = match work_waits && self.room(now) == 0 {
+                true => self
+                    .governor
+                    .next_survey
+                    .saturating_sub(now)
+                    .max(MIN_NAP / 2),
+                false => self.pace.next_nap(),
+            };
+            let nap = if self.pace.is_short() {
+                nap.min(MAX_NAP)
+            } else {
+                nap
+            };
+            self.standby_returns = now + nap;
+            return Next::Nap(nap);
+        }
+        self.crew.assign(seat, Role::Idle);
+        self.crew.idle.push_back((seat, now));
+        Next::Sleep
+    }
+
+    /// Hands the worker the callers to wake, unless they can wait for a few more.
+    ///
+    /// They can only while the standby is due back soon. It never holds any itself, so they do
+    /// not stay behind a task that blocks.
+    #[inline]
+    pub(crate) fn release_wakes(&mut self, may_hold: bool, out: &mut Vec<TaskRef>, now: Nanos) {
+        let is_held = may_hold
+            && self.crew.standby.is_some()
+            && self.standby_returns <= now + MAX_NAP
+            && self.pace.is_short()
+            && self.held.may_keep(self.line.queued(), now);
+        if !is_held {
+            self.held.release(out);
+        }
+    }
+
+    /// The seat's thread has run its last user code.
+    pub(crate) fn vacate(&mut self, seat: SeatId) {
+        self.crew.remove_seat(seat);
+    }
+}

@@ -1,0 +1,208 @@
+//! The part of a task that does not depend on its closure's type.
+
+use super::{TaskId, Trace};
+use crate::clock::{self, NEVER, Nanos};
+use crate::runtime::{self, Link};
+use crate::sync::{AtomicU8, Mutex, Ordering};
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+/// The call that made an entry in the line, which decides what may happen to it there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Bounded,
+    Blocking,
+    Submit,
+    TrySubmit,
+    /// Brings a reserved permit with it.
+    Permitted,
+    /// An item of a stream adapter.
+    Mapped,
+    /// No closure: waits for a permit, and leaves the line with it.
+    Reservation,
+    /// No closure: waits until a permit is free, and leaves the line without it.
+    Vacancy,
+}
+
+impl Kind {
+    pub(crate) fn has_closure(self) -> bool {
+        !matches!(self, Self::Reservation | Self::Vacancy)
+    }
+
+    pub(crate) fn obeys_when_full(self) -> bool {
+        matches!(self, Self::Bounded | Self::Submit)
+    }
+
+    pub(crate) fn can_be_displaced(self) -> bool {
+        matches!(self, Self::Bounded | Self::Submit | Self::TrySubmit)
+    }
+
+    pub(crate) fn hands_refusals_back(self) -> bool {
+        matches!(self, Self::Submit | Self::TrySubmit)
+    }
+
+    /// Its caller waits to hear whether it got in, and has somewhere to put a refusal.
+    pub(crate) fn awaits_admission(self) -> bool {
+        matches!(self, Self::Submit | Self::Reservation | Self::Vacancy)
+    }
+}
+
+/// Facts about a task. Each is set once and never cleared.
+#[derive(Clone, Copy)]
+pub(crate) struct Flag(u8);
+
+impl Flag {
+    /// The outcome may be read: captures are dropped and the permit is free.
+    pub(crate) const DONE: Self = Self(1);
+    /// The caller has left a waker, so whoever sets a flag that it awaits must wake it.
+    pub(crate) const AWAITED: Self = Self(1 << 1);
+    /// A caller that awaits admission got in.
+    pub(crate) const ADMITTED: Self = Self(1 << 2);
+    /// A caller that awaits admission never will get in. Its closure is still in the cell.
+    pub(crate) const REFUSED: Self = Self(1 << 3);
+    /// Asked to stop.
+    pub(crate) const CANCELLED: Self = Self(1 << 4);
+    /// The wait for admission is over, one way or another.
+    pub(crate) const ANSWERED: Self = Self(Self::DONE.0 | Self::ADMITTED.0 | Self::REFUSED.0);
+}
+
+/// The per-task options that the pool needs to know.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub(crate) name: Option<String>,
+    pub(crate) start_within: Option<Duration>,
+    pub(crate) cancel_after: Option<Duration>,
+    pub(crate) abort_on_drop: bool,
+}
+
+/// Boxed, so that a plain task pays nothing for them.
+struct Extras {
+    name: Option<String>,
+    start_by: Nanos,
+    cancel_at: Nanos,
+    trace: Option<Mutex<Option<Box<Trace>>>>,
+}
+
+pub(crate) struct Header {
+    pub(crate) id: TaskId,
+    pub(crate) kind: Kind,
+    pub(crate) location: &'static Location<'static>,
+    /// When it joined the line.
+    pub(crate) joined: Nanos,
+    pub(crate) link: Option<Arc<Link>>,
+    /// Where it was put in the line. Used only under the pool's lock.
+    pub(crate) slot: AtomicU32,
+    flags: AtomicU8,
+    extras: Option<Box<Extras>>,
+}
+
+impl Header {
+    /// A header that is tied to nothing: no runtime, span or options.
+    #[inline]
+    pub(crate) fn bare(kind: Kind, location: &'static Location<'static>, now: Nanos) -> Self {
+        Self {
+            id: TaskId::next(),
+            kind,
+            location,
+            joined: now,
+            link: None,
+            slot: AtomicU32::new(u32::MAX),
+            flags: AtomicU8::new(0),
+            extras: None,
+        }
+    }
+
+    /// A header tied to the caller's runtime and span. It is `REFUSED` if that runtime is gone.
+    #[inline]
+    pub(crate) fn for_caller(
+        kind: Kind,
+        location: &'static Location<'static>,
+        pool_name: &str,
+        options: Option<Options>,
+    ) -> Self {
+        let mut header = Self::bare(kind, location, clock::now());
+        match runtime::open_link(header.joined) {
+            Ok(link) => header.link = link,
+            Err(runtime::RuntimeGone) => header.flags = AtomicU8::new(Flag::REFUSED.0),
+        }
+        if options.is_some() || Trace::is_possible() {
+            let options = options.unwrap_or_default();
+            let trace = Trace::capture(&header, pool_name, options.name.as_deref());
+            header.attach(options, trace);
+        }
+        header
+    }
+
+    fn attach(&mut self, options: Options, trace: Option<Box<Trace>>) {
+        let after = |span: Duration| self.joined.saturating_add(clock::nanos(span));
+        let cancel_at = options.cancel_after.map_or(NEVER, after);
+        let start_by = options.start_within.map_or(NEVER, after).min(cancel_at);
+        if options.name.is_some() || start_by != NEVER || trace.is_some() {
+            self.extras = Some(Box::new(Extras {
+                name: options.name,
+                start_by,
+                cancel_at,
+                trace: trace.map(|trace| Mutex::new(Some(trace))),
+            }));
+        }
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.extras.as_ref()?.name.as_deref()
+    }
+
+    /// The moment from which it may no longer start.
+    #[inline]
+    pub(crate) fn start_by(&self) -> Nanos {
+        self.extras.as_ref().map_or(NEVER, |extras| extras.start_by)
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        let overdue =
+            |extras: &Extras| extras.cancel_at != NEVER && clock::now() >= extras.cancel_at;
+        self.has(Flag::CANCELLED) || self.extras.as_deref().is_some_and(overdue)
+    }
+
+    #[inline]
+    pub(crate) fn take_trace(&self) -> Option<Box<Trace>> {
+        self.extras.as_ref()?.trace.as_ref()?.lock().take()
+    }
+
+    /// Ends the span of a task that will not run.
+    pub(crate) fn close_trace(&self) {
+        if let Some(trace) = self.take_trace() {
+            trace.close(clock::between(self.joined, clock::now()));
+        }
+    }
+
+    /// Stops counting the task against its runtime. Exactly once for each task.
+    #[inline]
+    pub(crate) fn close_link(&self) {
+        if let Some(link) = &self.link {
+            link.close();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, flag: Flag) -> bool {
+        // Pairs with `raise`.
+        self.flags.load(Ordering::Acquire) & flag.0 != 0
+    }
+
+    /// Sets `flag`, and tells whether `other` was set before.
+    ///
+    /// The caller raises `AWAITED` and the pool raises `DONE`. Both change one atomic, so whichever
+    /// comes second sees the first, and no wake-up is lost between them.
+    #[inline]
+    pub(crate) fn raise_and_check(&self, flag: Flag, other: Flag) -> bool {
+        self.flags.fetch_or(flag.0, Ordering::AcqRel) & other.0 != 0
+    }
+
+    /// Sets `flag`, and tells whether the caller must now be woken.
+    #[inline]
+    pub(crate) fn raise(&self, flag: Flag) -> bool {
+        self.raise_and_check(flag, Flag::AWAITED)
+    }
+}
