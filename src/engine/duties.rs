@@ -3,7 +3,7 @@
 use super::{Engine, discard};
 use crate::observe::Event;
 use crate::sched::{Duties, Duty, Sighting, Suspects};
-use crate::task::Flag;
+use crate::task::{Flag, wake};
 use crate::unwind::contain;
 use std::sync::Arc;
 
@@ -26,11 +26,11 @@ impl Engine {
 
     fn perform_for_user(self: &Arc<Self>, duty: Duty) {
         match duty {
-            Duty::Notify(waiter) => waiter.wake(),
+            Duty::Notify(waiter) => wake(waiter.take_waker()),
             Duty::HandBack(waiter) => {
                 waiter.header().close_trace();
                 waiter.header().raise(Flag::REFUSED);
-                waiter.wake();
+                wake(waiter.take_waker());
                 waiter.header().close_link();
             }
             Duty::Discard(task, error) => {

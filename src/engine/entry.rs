@@ -92,7 +92,7 @@ impl Engine {
             return Poll::Ready(());
         }
         let is_new_waiter = entry.store_waker(waker);
-        if header.raise_and_check(Flag::AWAITED, awaited) {
+        if header.has(awaited) {
             return Poll::Ready(());
         }
         if let Some(seat) = self.callers_seat().filter(|_| is_new_waiter) {

@@ -5,18 +5,19 @@ use crate::clock::{self, Nanos};
 use crate::error::TaskError;
 use crate::observe::{TaskInfo, TaskReport};
 use crate::sched::Ended;
-use crate::task::{Flag, TaskRef, current};
+use crate::task::{Called, TaskRef, wake};
 use crate::unwind::contain;
+use std::task::Waker;
 use std::time::Duration;
 
-/// Runs the task inside its span and between the hooks. Also gives the time at which it ended.
+/// Runs the task inside its span and between the hooks.
 #[inline]
 pub(crate) fn execute(
     task: &TaskRef,
     hooks: &Hooks,
     admitted_at: Nanos,
     mut started: Nanos,
-) -> (Ended, Nanos) {
+) -> Ended {
     let header = task.header();
     let taken = started;
     let info = || TaskInfo {
@@ -35,7 +36,7 @@ pub(crate) fn execute(
         started = clock::now();
     }
 
-    let panicked = current::run_as(task, || task.call());
+    let Called { panicked, waker } = task.call();
     let mut now = clock::now();
     let ran = now.saturating_sub(started);
 
@@ -53,7 +54,12 @@ pub(crate) fn execute(
     if let Some((trace, guard)) = trace {
         trace.exit(guard, Duration::from_nanos(ran));
     }
-    (Ended { panicked, ran }, now)
+    Ended {
+        panicked,
+        ran,
+        at: now,
+        waker,
+    }
 }
 
 /// Drops the closure, in its runtime's context as tokio would, and resolves the handle.
@@ -64,15 +70,16 @@ pub(crate) fn discard(task: &TaskRef, error: TaskError) {
     let context = runtime
         .as_ref()
         .and_then(|runtime| contain(|| runtime.enter()));
-    task.fail(error);
+    let waker = task.fail(error);
     contain(|| drop(context));
     header.close_trace();
-    resolve(task);
+    resolve(task, waker);
 }
 
 /// Shows the outcome and wakes the caller.
-pub(crate) fn resolve(task: &TaskRef) {
-    if task.header().raise(Flag::DONE) {
-        task.wake();
+pub(crate) fn resolve(task: &TaskRef, waker: Option<Waker>) {
+    if task.header().raise_done() {
+        wake(task.take_waker());
     }
+    wake(waker);
 }

@@ -3,13 +3,14 @@
 use super::{Engine, execute};
 use crate::clock::{self, MILLI, Nanos};
 use crate::probe::Probe;
-use crate::runtime::Link;
-use crate::sched::{Ended, Job, Next, Scheduler, SeatId, Survey, WorkerThread};
-use crate::sync::{self, MutexGuard, Ordering::Relaxed, local};
-use crate::task::TaskRef;
+use crate::runtime::{Link, is_same};
+use crate::sched::{Duties, Ended, Job, Next, SeatId, Survey, Wakes, WorkerThread};
+use crate::sync::{self, Ordering::Relaxed, local};
+use crate::task::{TaskRef, current, wake};
 use crate::unwind::contain;
 use std::cell::Cell;
 use std::sync::Arc;
+use std::task::Waker;
 
 /// While there is no housekeeping thread, idle workers try this often to get one.
 const RESTAFF_PAUSE: Nanos = 100 * MILLI;
@@ -26,7 +27,9 @@ struct Shift<'a> {
     /// The last reading of the clock. One task's end serves as the next one's start.
     now: Nanos,
     /// Empty between visits; kept for its allocation.
-    wakes: Vec<TaskRef>,
+    wakes: Wakes,
+    /// Tasks of the current runtime that have ended, to be counted against its link in one go.
+    unclosed: u64,
 }
 
 impl Engine {
@@ -47,13 +50,14 @@ impl Engine {
             .identity
             .get_or_init(|| (std::thread::current(), Probe::for_this_thread()));
         let outer = SEAT.with(|own| own.replace(Some((Arc::as_ptr(self).addr(), seat))));
-        let (now, wakes) = (0, Vec::new());
+        let (now, wakes, unclosed) = (0, Wakes::default(), 0);
         Shift {
             engine: self,
             seat,
             thread,
             now,
             wakes,
+            unclosed,
         }
         .run();
         SEAT.with(|own| own.set(outer));
@@ -92,13 +96,12 @@ impl Shift<'_> {
             link.host()
         });
         let context = runtime.as_ref().map(|runtime| runtime.enter());
-        let is_same = |job: &Job| {
-            job.task.header().link.as_ref().map(Arc::as_ptr) == link.as_ref().map(Arc::as_ptr)
-        };
-        let mut next = self.run_job(job, link.as_deref());
+        let mut next = self.run_job(job, &link);
         loop {
             next = match next {
-                Next::Run(job) if is_same(&job) => self.run_job(job, link.as_deref()),
+                Next::Run(job) if is_same(&job.task.header().link, &link) => {
+                    self.run_job(job, &link)
+                }
                 Next::Search(spin) if spin > 0 => self.search(spin),
                 _ => break,
             };
@@ -106,24 +109,32 @@ impl Shift<'_> {
         // Panics if a task leaked a guard of its own.
         contain(|| drop(context));
         contain(|| drop(runtime));
+        let unclosed = std::mem::take(&mut self.unclosed);
+        if let Some(link) = link {
+            link.close(unclosed);
+        }
         next
     }
 
     #[inline]
-    fn run_job(&mut self, Job { task, admitted_at }: Job, link: Option<&Link>) -> Next {
-        let recorder = &self.thread.recorder;
-        recorder.record_start(task.header().joined, admitted_at, self.now);
-        let (ended, now) = execute(&task, &self.engine.setup.hooks, admitted_at, self.now);
+    fn run_job(&mut self, Job { task, admitted_at }: Job, link: &Option<Arc<Link>>) -> Next {
+        let (hooks, recorder, started) =
+            (&self.engine.setup.hooks, &self.thread.recorder, self.now);
+        let (task, ended) = current::run_on_worker(task, |task| {
+            recorder.record_start(task.header().joined, admitted_at, started);
+            execute(task, hooks, admitted_at, started)
+        });
         recorder.record_run(ended.ran);
-        self.now = now;
+        self.now = ended.at;
         self.report(task, ended, link)
     }
 
     #[inline]
-    fn report(&mut self, task: TaskRef, ended: Ended, link: Option<&Link>) -> Next {
+    fn report(&mut self, task: TaskRef, mut ended: Ended, link: &Option<Arc<Link>>) -> Next {
         let (engine, seat, now) = (self.engine, self.seat, self.now);
+        self.thread.is_reporting.store(true, Relaxed);
         let mut scheduler = engine.scheduler.lock();
-        let is_awaited = scheduler.finish(seat, ended, now);
+        let has_late_waker = scheduler.finish(seat, &ended);
         if !scheduler.has_queued() {
             let batch = scheduler.collect(&mut engine.inbox.lock());
             if let Some(batch) = batch {
@@ -136,14 +147,23 @@ impl Shift<'_> {
                 engine.change_locked(&mut scheduler, now, |it, now| it.next_for(seat, true, now))
             }
         };
-        scheduler.release_wakes(matches!(next, Next::Run(_)), &mut self.wakes, now);
-        self.leave(scheduler, || {
-            // Before the caller is woken, so that the thread which allocated the task frees it.
-            contain(|| drop(task));
-            if let Some(link) = link.filter(|_| !is_awaited) {
-                link.close();
-            }
-        });
+        let may_hold =
+            matches!(next, Next::Run(_)) && !has_late_waker && scheduler.may_hold_wakes(link, now);
+        match ended.waker.take_if(|_| may_hold) {
+            Some(waker) => scheduler.hold_wake(waker, link, now),
+            None => self.unclosed += 1,
+        }
+        if !may_hold {
+            scheduler.release_wakes(&mut self.wakes);
+        }
+        let duties = scheduler.take_duties();
+        drop(scheduler);
+        self.thread.is_reporting.store(false, Relaxed);
+
+        let late_waker = has_late_waker.then(|| task.take_waker()).flatten();
+        // Before the caller is woken, so that the thread which allocated the task frees it.
+        drop(task);
+        self.follow_up(duties, [ended.waker, late_waker]);
         next
     }
 
@@ -156,28 +176,24 @@ impl Shift<'_> {
                 survey.inspect(|survey| scheduler.apply_survey(survey, now));
                 scheduler.next_for(self.seat, false, now)
             });
-        scheduler.release_wakes(false, &mut self.wakes, self.now);
-        self.leave(scheduler, || ());
+        scheduler.release_wakes(&mut self.wakes);
+        let duties = scheduler.take_duties();
+        drop(scheduler);
+        self.follow_up(duties, [None, None]);
         next
     }
 
-    /// Unlocks, calls `first`, and does what the visit left to do.
+    /// Does what a visit left to do.
     #[inline]
-    fn leave(&mut self, mut scheduler: MutexGuard<'_, Scheduler>, first: impl FnOnce()) {
-        let duties = scheduler.take_duties();
-        drop(scheduler);
-        first();
-        if duties.is_none() && self.wakes.is_empty() {
+    fn follow_up(&mut self, duties: Option<Duties>, own_wakers: [Option<Waker>; 2]) {
+        if duties.is_none() && self.wakes.is_empty() && own_wakers.iter().all(Option::is_none) {
             return;
         }
         if let Some(duties) = duties {
             self.engine.perform(duties);
         }
-        for task in self.wakes.drain(..) {
-            task.wake();
-            task.header().close_link();
-            contain(|| drop(task));
-        }
+        self.wakes.deliver();
+        own_wakers.into_iter().for_each(wake);
         self.now = clock::now();
     }
 

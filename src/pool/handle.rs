@@ -5,6 +5,7 @@ use crate::engine::Engine;
 use crate::error::TaskError;
 use crate::runtime::join_error;
 use crate::task::{Flag, Joinable, TaskId, TaskRef};
+use crate::unwind::contain;
 use std::convert::Infallible;
 use std::fmt;
 use std::marker::PhantomData;
@@ -134,7 +135,7 @@ impl<R> JoinHandle<R> {
     fn take_outcome(&mut self) -> Result<R, TaskError> {
         self.on_drop = OnDrop::Nothing;
         self.task
-            .take_outcome()
+            .leave()
             .expect("JoinHandle polled after completion")
     }
 }
@@ -171,7 +172,7 @@ impl<R> Drop for JoinHandle<R> {
             OnDrop::Withdraw if !self.is_finished() => self.engine.withdraw(self.task.header()),
             _ => {}
         }
-        self.task.detach();
+        contain(|| drop(self.task.leave()));
     }
 }
 

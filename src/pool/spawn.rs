@@ -4,7 +4,8 @@ use super::handle::{JoinHandle, OnDrop};
 use crate::engine::{Engine, discard};
 use crate::error::{Refusal, Refused};
 use crate::sched::Entry;
-use crate::task::{Cell, Flag, Header, Kind, Options, Task, TaskId, TaskRef};
+use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef};
+use crate::unwind::contain;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -70,8 +71,8 @@ impl Call {
         let cell = Cell::new(header, f);
         let (entry, is_prompt) = engine.offer(cell.clone(), self.claim_id);
         if matches!(entry, Entry::Refused(_)) && self.kind.hands_refusals_back() {
-            cell.header().close_trace();
-            cell.header().close_link();
+            cell.header.close_trace();
+            cell.header.close_link();
         }
         Offered {
             cell,
@@ -103,7 +104,7 @@ where
     pub(super) fn into_result(self) -> Result<JoinHandle<R>, Refused<F>> {
         let reason = match self.entry {
             Entry::Refused(reason) => reason,
-            Entry::Waiting if self.cell.header().has(Flag::REFUSED) => Refusal::Closed,
+            Entry::Waiting if self.cell.header.has(Flag::REFUSED) => Refusal::Closed,
             _ => return Ok(self.into_handle()),
         };
         Err(Refused::new(reason, self.cell.take_closure()))
@@ -114,9 +115,9 @@ impl<F, R> Offered<F, R> {
     /// The caller gave up while it waited for admission.
     pub(super) fn abandon(self) {
         match self.on_drop {
-            OnDrop::Abort => self.engine.abort(self.cell.own_header()),
-            _ => self.engine.withdraw(self.cell.own_header()),
+            OnDrop::Abort => self.engine.abort(&self.cell.header),
+            _ => self.engine.withdraw(&self.cell.header),
         }
-        self.cell.give_up_outcome();
+        contain(|| drop(self.cell.take_outcome()));
     }
 }

@@ -3,7 +3,7 @@
 use crate::clock;
 use crate::engine::{Hooks, discard, execute, resolve};
 use crate::error::TaskError;
-use crate::task::{Flag, TaskId, TaskRef};
+use crate::task::{Flag, TaskId, TaskRef, current};
 use std::fmt;
 use std::panic::Location;
 use tokio::runtime::Handle;
@@ -63,8 +63,8 @@ impl Drop for UnstartedTask {
         } else if now >= header.start_by() {
             discard(task, TaskError::Expired);
         } else {
-            execute(task, &Hooks::default(), now, now);
-            resolve(task);
+            let ended = current::run_by_hand(task, || execute(task, &Hooks::default(), now, now));
+            resolve(task, ended.waker);
         }
     }
 }

@@ -98,15 +98,15 @@ impl<H: Host> Link<H> {
             false => self.hire(host) != Hiring::ShutDown,
         };
         if !accepted {
-            self.close();
+            self.close(1);
         }
         accepted
     }
 
-    /// Counts a task as finished. Its joiner must be awake by now, or a paused clock could jump.
+    /// Counts tasks as finished. Their joiners must be awake by now, or a paused clock could jump.
     #[inline]
-    pub(crate) fn close(&self) {
-        self.closed.fetch_add(ONE_TASK, SeqCst);
+    pub(crate) fn close(&self, tasks: u64) {
+        self.closed.fetch_add(tasks * ONE_TASK, SeqCst);
         if self.unkept.load(SeqCst) {
             self.release_if_quiet(|_| self.unkept.load(SeqCst));
         }

@@ -13,6 +13,11 @@ use tokio::runtime::{Handle, Id};
 /// Counts one tokio runtime's unfinished tasks, in all pools.
 pub(crate) type Link = keeper::Link<Handle>;
 
+#[inline]
+pub(crate) fn is_same(one: &Option<Arc<Link>>, other: &Option<Arc<Link>>) -> bool {
+    one.as_ref().map(Arc::as_ptr) == other.as_ref().map(Arc::as_ptr)
+}
+
 /// The caller's runtime has shut down.
 pub(crate) struct RuntimeGone;
 

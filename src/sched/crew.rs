@@ -7,6 +7,7 @@ use crate::sync::Parker;
 use crate::task::TaskRef;
 use slab::Slab;
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
@@ -19,12 +20,16 @@ pub(crate) struct WorkerThread {
     /// Set before the worker first visits the scheduler.
     pub(crate) identity: OnceLock<(Thread, Probe)>,
     pub(crate) recorder: Recorder,
+    /// Its task has returned. If the thread is asleep now, it only waits for the scheduler's lock.
+    pub(crate) is_reporting: AtomicBool,
 }
 
 impl WorkerThread {
     /// `None` if the platform does not say.
     pub(crate) fn is_blocked(&self) -> Option<bool> {
-        self.identity.get()?.1.is_blocked()
+        let was_reporting = self.is_reporting.load(Relaxed);
+        let is_asleep = self.identity.get()?.1.is_blocked()?;
+        Some(is_asleep && !was_reporting && !self.is_reporting.load(Relaxed))
     }
 }
 

@@ -17,6 +17,7 @@ mod loans;
 mod pace;
 mod report;
 mod visit;
+mod wakes;
 mod watch;
 
 pub(crate) use admission::Entry;
@@ -26,6 +27,7 @@ pub(crate) use governor::Survey;
 pub(crate) use inbox::Inbox;
 pub(crate) use report::Sighting;
 pub(crate) use visit::{Ended, Job, Next};
+pub(crate) use wakes::Wakes;
 pub(crate) use watch::{Patience, Suspects};
 
 use crate::clock::{Backoff, NEVER, Nanos};
@@ -47,7 +49,7 @@ pub(crate) struct Scheduler {
     inbox_waits: bool,
     counts: report::Counts,
     pace: pace::Pace,
-    held: pace::HeldWakes,
+    held: Wakes,
     /// When the standby's nap ends.
     standby_returns: Nanos,
     crew: crew::Crew,
@@ -78,7 +80,7 @@ impl Scheduler {
             inbox_waits: false,
             counts: report::Counts::default(),
             pace: pace::Pace::new(cpus),
-            held: pace::HeldWakes::default(),
+            held: Wakes::default(),
             standby_returns: 0,
             crew: crew::Crew::default(),
             governor: governor::Governor::new(cpus),

@@ -3,7 +3,6 @@
 //! These rules affect speed only. Whatever they answer, every task runs.
 
 use crate::clock::{MICRO, MILLI, Nanos};
-use crate::task::TaskRef;
 
 /// Each worker beyond the first must have this much work in each task, or they only contend.
 const WORK_PER_WORKER: Nanos = 600;
@@ -98,40 +97,6 @@ impl Pace {
     pub(super) fn note_sleep(&mut self, slept: Nanos) {
         if slept < SPIN {
             self.spins_left = self.spins_left.max(1);
-        }
-    }
-}
-
-/// Finished tasks whose callers are not yet woken. One batch wakes an async thread once.
-#[derive(Default)]
-pub(super) struct HeldWakes {
-    tasks: Vec<TaskRef>,
-    since: Nanos,
-}
-
-impl HeldWakes {
-    const MOST: usize = 64;
-    const LONGEST: Nanos = 200 * MICRO;
-
-    #[inline]
-    pub(super) fn push(&mut self, task: TaskRef, now: Nanos) {
-        if self.tasks.is_empty() {
-            self.since = now;
-        }
-        self.tasks.push(task);
-    }
-
-    /// The batch must go out while the backlog is long enough to cover the callers' return.
-    #[inline]
-    pub(super) fn may_keep(&self, queued: usize, now: Nanos) -> bool {
-        self.tasks.len() <= queued.min(Self::MOST) && now < self.since + Self::LONGEST
-    }
-
-    /// Moves the batch into `out`, which is empty.
-    #[inline]
-    pub(super) fn release(&mut self, out: &mut Vec<TaskRef>) {
-        if !self.tasks.is_empty() {
-            std::mem::swap(&mut self.tasks, out);
         }
     }
 }

@@ -6,17 +6,19 @@ use super::pace::{MAX_NAP, MIN_NAP, SPIN};
 use super::{Chore, Scheduler, Survey};
 use crate::clock::Nanos;
 use crate::error::TaskError;
-use crate::task::{Flag, TaskRef};
+use crate::task::TaskRef;
+use std::task::Waker;
 
 pub(crate) struct Job {
     pub(crate) task: TaskRef,
     pub(crate) admitted_at: Nanos,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Ended {
     pub(crate) panicked: bool,
     pub(crate) ran: Nanos,
+    pub(crate) at: Nanos,
+    pub(crate) waker: Option<Waker>,
 }
 
 /// After any of these but `Exit`, the worker visits again.
@@ -33,9 +35,10 @@ pub(crate) enum Next {
 impl Scheduler {
     /// Frees the task's permit and only then shows its outcome. The worker is now searching.
     ///
-    /// False if nobody is waiting to be woken, which leaves the worker to close the task's link.
+    /// True if the caller has left a late waker.
     #[inline]
-    pub(crate) fn finish(&mut self, seat: SeatId, ended: Ended, now: Nanos) -> bool {
+    pub(crate) fn finish(&mut self, seat: SeatId, ended: &Ended) -> bool {
+        let now = ended.at;
         let Role::Running(work) = self.crew.assign(seat, Role::Searching) else {
             unreachable!("only a running worker finishes a task");
         };
@@ -51,11 +54,7 @@ impl Scheduler {
         self.loans.note_end(seat, header.id);
         self.admit_waiters(now);
 
-        let is_awaited = header.raise(Flag::DONE);
-        if is_awaited {
-            self.held.push(work.task, now);
-        }
-        is_awaited
+        header.raise_done()
     }
 
     #[inline]
@@ -195,22 +194,6 @@ impl Scheduler {
         self.crew.assign(seat, Role::Idle);
         self.crew.idle.push_back((seat, now));
         Next::Sleep
-    }
-
-    /// Hands the worker the callers to wake, unless they can wait for a few more.
-    ///
-    /// They can only while the standby is due back soon. It never holds any itself, so they do
-    /// not stay behind a task that blocks.
-    #[inline]
-    pub(crate) fn release_wakes(&mut self, may_hold: bool, out: &mut Vec<TaskRef>, now: Nanos) {
-        let is_held = may_hold
-            && self.crew.standby.is_some()
-            && self.standby_returns <= now + MAX_NAP
-            && self.pace.is_short()
-            && self.held.may_keep(self.line.queued(), now);
-        if !is_held {
-            self.held.release(out);
-        }
     }
 
     /// The seat's thread has run its last user code.

@@ -14,36 +14,47 @@ pub(crate) type TaskRef = Arc<dyn Task>;
 pub(crate) trait Task: Send + Sync {
     fn header(&self) -> &Header;
 
-    /// Calls the closure and keeps its outcome, unseen until `DONE`. True if it panicked.
-    fn call(&self) -> bool;
+    /// Calls the closure and keeps its outcome, unseen until `DONE`.
+    fn call(&self) -> Called;
 
-    /// Drops the closure and keeps `error` as the outcome, unseen until `DONE`.
-    fn fail(&self, error: TaskError);
+    /// Drops the closure and keeps `error` as the outcome, unseen until `DONE`. Gives the waker.
+    fn fail(&self, error: TaskError) -> Option<Waker>;
 
     /// Leaves a waker, unless an equal one is there. True if it did.
     fn store_waker(&self, waker: &Waker) -> bool;
 
-    fn wake(&self);
+    fn take_waker(&self) -> Option<Waker>;
+}
+
+pub(crate) struct Called {
+    pub(crate) panicked: bool,
+    /// Taken while the outcome was stored, which saves a visit to the cell after `DONE`.
+    pub(crate) waker: Option<Waker>,
 }
 
 /// A task as its handle sees it.
 pub(crate) trait Joinable<R>: Task {
-    fn take_outcome(&self) -> Option<Result<R, TaskError>>;
-
-    /// Gives up the outcome: drops it if it is there, or else leaves that to the worker.
-    fn detach(&self);
+    /// Takes the outcome if it is there. If not, whoever produces it will drop it.
+    fn leave(&self) -> Option<Result<R, TaskError>>;
 
     fn into_task(self: Arc<Self>) -> TaskRef;
 }
 
+pub(crate) fn wake(waker: Option<Waker>) {
+    if let Some(waker) = waker {
+        unwind::contain(|| waker.wake());
+    }
+}
+
 pub(crate) struct Cell<F, R> {
-    header: Header,
+    pub(crate) header: Header,
     body: Mutex<Body<F, R>>,
 }
 
 struct Body<F, R> {
     stage: Stage<F, R>,
-    joiner: Joiner,
+    waker: Option<Waker>,
+    has_joiner: bool,
 }
 
 enum Stage<F, R> {
@@ -52,39 +63,15 @@ enum Stage<F, R> {
     Empty,
 }
 
-enum Joiner {
-    Present(Option<Waker>),
-    Gone,
-}
-
 impl<F, R> Cell<F, R> {
     #[inline]
     pub(crate) fn new(header: Header, closure: F) -> Arc<Self> {
         let body = Mutex::new(Body {
             stage: Stage::Unstarted(closure),
-            joiner: Joiner::Present(None),
+            waker: None,
+            has_joiner: true,
         });
         Arc::new(Self { header, body })
-    }
-
-    /// The header, where the closure's type is not known to be callable.
-    pub(crate) fn own_header(&self) -> &Header {
-        &self.header
-    }
-
-    #[inline]
-    fn claim_outcome(&self) -> Option<Result<R, TaskError>> {
-        let mut body = self.body.lock();
-        let outcome = body.take_outcome();
-        let joiner = mem::replace(&mut body.joiner, Joiner::Gone);
-        drop(body);
-        unwind::contain(|| drop(joiner));
-        outcome
-    }
-
-    pub(crate) fn give_up_outcome(&self) {
-        let outcome = self.claim_outcome();
-        unwind::contain(|| drop(outcome));
     }
 
     /// Only whoever took the task out of the line, or never put it in, may call this.
@@ -98,25 +85,30 @@ impl<F, R> Cell<F, R> {
     }
 
     #[inline]
-    fn keep(&self, outcome: Result<R, TaskError>) {
+    fn keep(&self, outcome: Result<R, TaskError>) -> Option<Waker> {
         let mut body = self.body.lock();
-        if let Joiner::Gone = body.joiner {
-            drop(body);
-            unwind::contain(|| drop(outcome));
-        } else {
-            body.stage = Stage::Ended(outcome);
+        if body.has_joiner {
+            // The stage is `Empty`; forgetting it spares each task a destructor call.
+            mem::forget(mem::replace(&mut body.stage, Stage::Ended(outcome)));
+            return body.waker.take();
         }
+        drop(body);
+        unwind::contain(|| drop(outcome));
+        None
     }
-}
 
-impl<F, R> Body<F, R> {
+    /// See [`Joinable::leave`].
     #[inline]
-    fn take_outcome(&mut self) -> Option<Result<R, TaskError>> {
-        if !matches!(self.stage, Stage::Ended(_)) {
-            return None;
-        }
-        match mem::replace(&mut self.stage, Stage::Empty) {
-            Stage::Ended(outcome) => Some(outcome),
+    pub(crate) fn take_outcome(&self) -> Option<Result<R, TaskError>> {
+        let mut body = self.body.lock();
+        body.has_joiner = false;
+        let waker = body.waker.take();
+        let has_ended = matches!(body.stage, Stage::Ended(_));
+        let stage = has_ended.then(|| mem::replace(&mut body.stage, Stage::Empty));
+        drop(body);
+        unwind::contain(|| drop(waker));
+        match stage {
+            Some(Stage::Ended(outcome)) => Some(outcome),
             _ => None,
         }
     }
@@ -132,38 +124,33 @@ where
         &self.header
     }
 
-    fn call(&self) -> bool {
+    fn call(&self) -> Called {
         let outcome = unwind::catch(|| self.take_closure()()).map_err(TaskError::panicked);
         let panicked = outcome.is_err();
-        self.keep(outcome);
-        panicked
+        let waker = self.keep(outcome);
+        Called { panicked, waker }
     }
 
-    fn fail(&self, error: TaskError) {
+    fn fail(&self, error: TaskError) -> Option<Waker> {
         let dropped = unwind::catch(|| drop(self.take_closure()));
-        self.keep(Err(dropped.map_or_else(TaskError::panicked, |()| error)));
+        self.keep(Err(dropped.map_or_else(TaskError::panicked, |()| error)))
     }
 
     fn store_waker(&self, waker: &Waker) -> bool {
-        if self.header.has(Flag::AWAITED)
-            && matches!(&self.body.lock().joiner, Joiner::Present(Some(old)) if old.will_wake(waker))
-        {
-            return false;
+        let mut spare = Some(waker.clone());
+        let mut body = self.body.lock();
+        let is_new = !body.waker.as_ref().is_some_and(|old| old.will_wake(waker));
+        mem::swap(&mut body.waker, &mut spare);
+        let is_late = matches!(body.stage, Stage::Ended(_));
+        drop(body);
+        if is_late {
+            self.header.raise(Flag::LATE_WAKER);
         }
-        let joiner = Joiner::Present(Some(waker.clone()));
-        let old = mem::replace(&mut self.body.lock().joiner, joiner);
-        drop(old);
-        true
+        is_new
     }
 
-    fn wake(&self) {
-        let waker = match &mut self.body.lock().joiner {
-            Joiner::Present(waker) => waker.take(),
-            Joiner::Gone => None,
-        };
-        if let Some(waker) = waker {
-            unwind::contain(|| waker.wake());
-        }
+    fn take_waker(&self) -> Option<Waker> {
+        self.body.lock().waker.take()
     }
 }
 
@@ -172,12 +159,8 @@ where
     F: FnOnce() -> R + Send + 'static,
     R: Send + 'static,
 {
-    fn take_outcome(&self) -> Option<Result<R, TaskError>> {
-        self.claim_outcome()
-    }
-
-    fn detach(&self) {
-        self.give_up_outcome();
+    fn leave(&self) -> Option<Result<R, TaskError>> {
+        self.take_outcome()
     }
 
     fn into_task(self: Arc<Self>) -> TaskRef {

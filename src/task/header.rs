@@ -56,8 +56,8 @@ pub(crate) struct Flag(u8);
 impl Flag {
     /// The outcome may be read: captures are dropped and the permit is free.
     pub(crate) const DONE: Self = Self(1);
-    /// The caller has left a waker, so whoever sets a flag that it awaits must wake it.
-    pub(crate) const AWAITED: Self = Self(1 << 1);
+    /// The caller left a waker after the outcome was stored, so the pool does not have it yet.
+    pub(crate) const LATE_WAKER: Self = Self(1 << 1);
     /// A caller that awaits admission got in.
     pub(crate) const ADMITTED: Self = Self(1 << 2);
     /// A caller that awaits admission never will get in. Its closure is still in the cell.
@@ -181,7 +181,7 @@ impl Header {
     #[inline]
     pub(crate) fn close_link(&self) {
         if let Some(link) = &self.link {
-            link.close();
+            link.close(1);
         }
     }
 
@@ -191,18 +191,18 @@ impl Header {
         self.flags.load(Ordering::Acquire) & flag.0 != 0
     }
 
-    /// Sets `flag`, and tells whether `other` was set before.
-    ///
-    /// The caller raises `AWAITED` and the pool raises `DONE`. Both change one atomic, so whichever
-    /// comes second sees the first, and no wake-up is lost between them.
     #[inline]
-    pub(crate) fn raise_and_check(&self, flag: Flag, other: Flag) -> bool {
-        self.flags.fetch_or(flag.0, Ordering::AcqRel) & other.0 != 0
+    pub(crate) fn raise(&self, flag: Flag) {
+        self.flags.fetch_or(flag.0, Ordering::AcqRel);
     }
 
-    /// Sets `flag`, and tells whether the caller must now be woken.
+    /// Shows the outcome. True if there is a late waker to fetch.
+    ///
+    /// The caller raises `LATE_WAKER` and then looks for `DONE`. Both change one atomic, so
+    /// whichever comes second sees the first, and no wake-up is lost between them.
     #[inline]
-    pub(crate) fn raise(&self, flag: Flag) -> bool {
-        self.raise_and_check(flag, Flag::AWAITED)
+    pub(crate) fn raise_done(&self) -> bool {
+        // An addition, since `DONE` is raised once: unlike `fetch_or` it needs no retry loop.
+        self.flags.fetch_add(Flag::DONE.0, Ordering::AcqRel) & Flag::LATE_WAKER.0 != 0
     }
 }

@@ -6,7 +6,7 @@ mod header;
 mod id;
 mod trace;
 
-pub(crate) use cell::{Cell, Joinable, Task, TaskRef};
+pub(crate) use cell::{Called, Cell, Joinable, Task, TaskRef, wake};
 pub(crate) use header::{Flag, Header, Kind, Options};
 pub use id::TaskId;
 pub(crate) use trace::Trace;
