@@ -163,11 +163,9 @@ where
                         ..Call::here(Kind::Mapped, options)
                     };
                     let (engine, function) =
-                        (this.vacancy.pool.engine(), Arc::clone(this.function));
-                    this.in_flight.push(
-                        call.spawn(Arc::clone(engine), move || function(item))
-                            .outcome(),
-                    );
+                        (this.vacancy.pool.engine_ref(), Arc::clone(this.function));
+                    this.in_flight
+                        .push(call.spawn(engine, move || function(item)).outcome());
                 }
             }
         }

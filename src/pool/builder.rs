@@ -1,6 +1,6 @@
 //! Describing and building a pool.
 
-use super::{Owner, Pool, global};
+use super::{Owner, Ownership, Pool, global};
 use crate::clock;
 use crate::config::{self, Config, Growth, Overrides, WhenFull};
 use crate::engine::{Engine, Hooks, Setup, Worker};
@@ -192,7 +192,8 @@ impl Builder {
     pub fn build(self) -> Result<Pool, ConfigError> {
         let config = self.settings.over(Config::default());
         config.validate()?;
-        let (pool, start) = self.assemble(config, "pool")?;
+        let (engine, start) = self.assemble(config, "pool")?;
+        let pool = Pool(Ownership::Shared(Arc::new(Owner(engine))));
         start(&pool);
         Ok(pool)
     }
@@ -206,17 +207,17 @@ impl Builder {
     /// because it was installed or used before.
     pub fn build_global(self) -> Result<(), ConfigError> {
         let config = self.settings.over_env()?;
-        let (pool, start) = self.assemble(config, "default")?;
-        start(global::install(pool)?);
+        let (engine, start) = self.assemble(config, "default")?;
+        start(global::install(engine)?);
         Ok(())
     }
 
-    /// Gives the pool and the step that starts it, which runs user code that may use it.
-    pub(super) fn assemble(
+    /// Gives the engine and the step that starts its pool, which runs user code that may use it.
+    fn assemble(
         self,
         config: Config,
         default_name: &str,
-    ) -> Result<(Pool, impl FnOnce(&Pool) + use<>), ConfigError> {
+    ) -> Result<(Arc<Engine>, impl FnOnce(&Pool) + use<>), ConfigError> {
         let name = self.name.unwrap_or_else(|| default_name.to_owned());
         if name.contains('\0') {
             let why = "a thread's name cannot hold a NUL";
@@ -245,7 +246,7 @@ impl Builder {
             }
             pool.engine().publish_metrics();
         };
-        Ok((Pool(Arc::new(Owner(Engine::new(config, setup)))), start))
+        Ok((Engine::new(config, setup), start))
     }
 }
 

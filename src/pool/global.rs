@@ -1,18 +1,21 @@
 //! The default pool, and the free functions that use it.
 
-use super::{JoinHandle, Pool};
+use super::{JoinHandle, Ownership, Pool};
+use crate::engine::Engine;
 use crate::error::ConfigError;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 static DEFAULT: OnceLock<Pool> = OnceLock::new();
 
-pub(super) fn install(pool: Pool) -> Result<&'static Pool, ConfigError> {
+pub(super) fn install(engine: Arc<Engine>) -> Result<&'static Pool, ConfigError> {
+    static ENGINE: OnceLock<Arc<Engine>> = OnceLock::new();
+    let installed = ENGINE.get_or_init(|| Arc::clone(&engine));
+    let pool = DEFAULT.get_or_init(|| Pool(Ownership::Static(installed)));
     let too_late =
         "the default pool exists already: call `build_global` once, before its first use";
-    DEFAULT
-        .set(pool)
-        .map_err(|_| ConfigError::new(too_late.to_owned()))?;
-    Ok(Pool::global())
+    Arc::ptr_eq(installed, &engine)
+        .then_some(pool)
+        .ok_or_else(|| ConfigError::new(too_late.to_owned()))
 }
 
 impl Pool {

@@ -1,7 +1,8 @@
 //! The caller's ends of a task.
 
-use super::prompt;
-use crate::engine::Engine;
+use super::EngineRef;
+use super::prompt::Prompt;
+
 use crate::error::TaskError;
 use crate::runtime::join_error;
 use crate::task::{Flag, Joinable, TaskId, TaskRef};
@@ -38,11 +39,11 @@ pub(super) enum OnDrop {
 /// Awaiting `&mut handle` is cancel-safe.
 pub struct JoinHandle<R> {
     task: Arc<dyn Joinable<R>>,
-    engine: Arc<Engine>,
+    engine: EngineRef,
     /// Where the `JoinError` comes from, once the task has failed.
     failure: Option<tokio::task::JoinHandle<Infallible>>,
     on_drop: OnDrop,
-    is_prompt: bool,
+    prompt: Prompt,
     /// `Send` and `Sync` exactly when `R` is `Send`.
     _result: PhantomData<Mutex<R>>,
 }
@@ -55,7 +56,7 @@ impl<R> JoinHandle<R> {
     #[inline]
     pub(super) fn new(
         task: Arc<dyn Joinable<R>>,
-        engine: Arc<Engine>,
+        engine: EngineRef,
         on_drop: OnDrop,
         is_prompt: bool,
     ) -> Self {
@@ -64,7 +65,11 @@ impl<R> JoinHandle<R> {
             engine,
             failure: None,
             on_drop,
-            is_prompt,
+            prompt: if is_prompt {
+                Prompt::Expected
+            } else {
+                Prompt::No
+            },
             _result: PhantomData,
         }
     }
@@ -81,7 +86,7 @@ impl<R> JoinHandle<R> {
     pub fn abort_handle(&self) -> AbortHandle {
         AbortHandle {
             task: Arc::clone(&self.task).into_task(),
-            engine: Arc::clone(&self.engine),
+            engine: self.engine.clone(),
         }
     }
 
@@ -124,9 +129,7 @@ impl<R> JoinHandle<R> {
             self.on_drop = OnDrop::Withdraw;
         }
         let budget = ready!(coop::poll_proceed(cx));
-        if std::mem::take(&mut self.is_prompt) {
-            prompt::spin_for(self.task.header(), cx.waker());
-        }
+        ready!(self.prompt.poll(self.task.header(), cx.waker()));
         ready!(self.engine.poll_flag(&*self.task, Flag::DONE, cx.waker()));
         Poll::Ready(budget)
     }
@@ -202,7 +205,7 @@ impl<R> Future for Outcome<R> {
 #[derive(Clone)]
 pub struct AbortHandle {
     task: TaskRef,
-    engine: Arc<Engine>,
+    engine: EngineRef,
 }
 
 impl UnwindSafe for AbortHandle {}

@@ -23,6 +23,7 @@ pub use unstarted::UnstartedTask;
 
 use crate::engine::Engine;
 use crate::error::Refused;
+use std::borrow::Cow;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
@@ -51,7 +52,17 @@ use std::sync::Arc;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Pool(Arc<Owner>);
+pub struct Pool(Ownership);
+
+#[derive(Clone)]
+enum Ownership {
+    Shared(Arc<Owner>),
+    /// The default pool is never dropped, so its clones and tasks need not be counted.
+    Static(&'static Arc<Engine>),
+}
+
+/// What a task's handle keeps of its pool.
+pub(crate) type EngineRef = Cow<'static, Arc<Engine>>;
 
 /// Handles and threads keep the engine alive; only a `Pool` keeps it open.
 struct Owner(Arc<Engine>);
@@ -74,7 +85,18 @@ impl Pool {
 
     #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.0.0
+        match &self.0 {
+            Ownership::Shared(owner) => &owner.0,
+            Ownership::Static(engine) => engine,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn engine_ref(&self) -> EngineRef {
+        match &self.0 {
+            Ownership::Shared(owner) => Cow::Owned(Arc::clone(&owner.0)),
+            Ownership::Static(engine) => Cow::Borrowed(engine),
+        }
     }
 
     /// The name given to the builder.

@@ -3,7 +3,7 @@
 use super::{Call, JoinHandle, Permit, Pool, Reserve, Submit};
 use crate::error::Refused;
 use crate::task::{Kind, Options};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 /// Options for one task, from [`Pool::task`]. End with any of the pool's submitting calls.
@@ -76,7 +76,7 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Call::here(Kind::Bounded, self.options).spawn(Arc::clone(self.pool.engine()), f)
+        Call::here(Kind::Bounded, self.options).spawn(self.pool.engine_ref(), f)
     }
 
     /// [`Pool::spawn_blocking`] with these options.
@@ -87,7 +87,7 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Call::here(Kind::Blocking, self.options).spawn(Arc::clone(self.pool.engine()), f)
+        Call::here(Kind::Blocking, self.options).spawn(self.pool.engine_ref(), f)
     }
 
     /// [`Pool::submit`] with these options. A task that expires while it waits for admission gives
@@ -113,7 +113,7 @@ impl<'a> TaskBuilder<'a> {
         R: Send + 'static,
     {
         let call = Call::here(Kind::TrySubmit, self.options);
-        call.offer(Arc::clone(self.pool.engine()), f).into_result()
+        call.offer(self.pool.engine_ref(), f).into_result()
     }
 
     /// [`Pool::reserve`]. The options apply from [`Permit::spawn`].
@@ -127,6 +127,6 @@ impl<'a> TaskBuilder<'a> {
     ///
     /// The pool is full or has shut down.
     pub fn try_reserve(self) -> Result<Permit, Refused<()>> {
-        Permit::try_new(self.pool.engine(), self.options)
+        Permit::try_new(self.pool, self.options)
     }
 }

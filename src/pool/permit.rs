@@ -1,15 +1,15 @@
 //! Capacity that is taken before there is a closure.
 
+use super::EngineRef;
 use super::{Call, JoinHandle, Pool};
 use crate::clock;
-use crate::engine::Engine;
 use crate::error::{Refusal, Refused};
 use crate::sched::Entry;
 use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef};
 use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
-use std::sync::Arc;
+
 use std::task::{Context, Poll, Waker, ready};
 use tokio::task::coop;
 
@@ -28,14 +28,14 @@ use tokio::task::coop;
 #[must_use = "dropping a permit frees it"]
 pub struct Permit {
     /// `None` once used.
-    engine: Option<Arc<Engine>>,
+    engine: Option<EngineRef>,
     options: Option<Options>,
     claim_id: Option<TaskId>,
 }
 
 impl Permit {
-    fn new(engine: &Arc<Engine>, options: Option<Options>, claim_id: Option<TaskId>) -> Self {
-        let engine = Some(Arc::clone(engine));
+    fn new(pool: &Pool, options: Option<Options>, claim_id: Option<TaskId>) -> Self {
+        let engine = Some(pool.engine_ref());
         Self {
             engine,
             options,
@@ -43,16 +43,14 @@ impl Permit {
         }
     }
 
-    pub(super) fn try_new(
-        engine: &Arc<Engine>,
-        options: Option<Options>,
-    ) -> Result<Self, Refused<()>> {
+    pub(super) fn try_new(pool: &Pool, options: Option<Options>) -> Result<Self, Refused<()>> {
+        let engine = pool.engine();
         if !engine.claim_at_once(Kind::Reservation) {
             if let Entry::Refused(reason) = engine.claim(Kind::Reservation, None) {
                 return Err(Refused::new(reason, ()));
             }
         }
-        Ok(Self::new(engine, options, None))
+        Ok(Self::new(pool, options, None))
     }
 
     /// Queues `f`, ahead of every call that still waits for a permit. The task is never rejected or
@@ -155,7 +153,7 @@ impl Claim {
         waker: &Waker,
     ) -> Poll<Result<Permit, Refusal>> {
         let claim_id = ready!(self.poll(Kind::Reservation, waker))?;
-        Poll::Ready(Ok(Permit::new(self.pool.engine(), options(), claim_id)))
+        Poll::Ready(Ok(Permit::new(&self.pool, options(), claim_id)))
     }
 }
 

@@ -1,29 +1,62 @@
-//! A first poll may spin for a result that is about to come, which costs less than sleeping.
+//! Waiting for a result that is only microseconds away. Leaving a waker would cost the worker a
+//! system call and the async thread a sleep, each several times the task itself.
+//!
+//! A caller that has its thread to itself spins briefly. Where callers take turns, each asks to be
+//! polled again after the others, so the thread does useful work in the meantime.
 
 use crate::clock::{MICRO, Nanos};
 use crate::sync;
 use crate::task::{Flag, Header};
 use std::cell::Cell;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 const LONGEST_SPIN: Nanos = 3 * MICRO;
 /// After a spin in vain, this many chances to spin are passed up.
 const PENALTY: u8 = 8;
+const MOST_TURNS: u8 = 16;
 
 thread_local! {
-    /// The caller that last got here on this thread, and what is left of the penalty.
+    /// The caller that last began to wait on this thread, and what is left of the penalty.
     static LAST: Cell<(usize, u8)> = const { Cell::new((0, 0)) };
 }
 
-/// Spins only for a caller that has this thread to itself. Where callers take turns, the thread
-/// has other work to do, and they do better in batches.
+#[derive(Clone, Copy)]
+pub(super) enum Prompt {
+    No,
+    Expected,
+    TurnsLeft(u8),
+}
+
+impl Prompt {
+    /// `Pending` if the caller will be polled again by itself. `Ready` if it should now look at
+    /// the task, and leave a waker if need be.
+    #[inline]
+    pub(super) fn poll(&mut self, task: &Header, waker: &Waker) -> Poll<()> {
+        let turns = match *self {
+            Self::No => return Poll::Ready(()),
+            _ if task.has(Flag::DONE) => 0,
+            Self::Expected if spin_if_alone(task, waker) => 0,
+            Self::Expected => MOST_TURNS,
+            Self::TurnsLeft(turns) => turns,
+        };
+        if turns == 0 {
+            *self = Self::No;
+            return Poll::Ready(());
+        }
+        *self = Self::TurnsLeft(turns - 1);
+        waker.wake_by_ref();
+        Poll::Pending
+    }
+}
+
+/// Tells whether the caller is alone on its thread.
 #[inline]
-pub(super) fn spin_for(task: &Header, waker: &Waker) {
+fn spin_if_alone(task: &Header, waker: &Waker) -> bool {
     let caller = waker.data().addr();
     let (last_caller, penalty) = LAST.get();
-    let is_done = || task.has(Flag::DONE);
+    let is_alone = caller == last_caller;
     let in_vain =
-        caller == last_caller && penalty == 0 && !sync::spin_until(LONGEST_SPIN, || (), is_done);
+        is_alone && penalty == 0 && !sync::spin_until(LONGEST_SPIN, || (), || task.has(Flag::DONE));
     LAST.set((
         caller,
         if in_vain {
@@ -32,4 +65,5 @@ pub(super) fn spin_for(task: &Header, waker: &Waker) {
             penalty.saturating_sub(1)
         },
     ));
+    is_alone
 }

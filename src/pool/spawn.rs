@@ -1,7 +1,8 @@
 //! The one path from a closure to a place in line, which every submitting call takes.
 
+use super::EngineRef;
 use super::handle::{JoinHandle, OnDrop};
-use crate::engine::{Engine, discard};
+use crate::engine::discard;
 use crate::error::{Refusal, Refused};
 use crate::sched::Entry;
 use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef};
@@ -23,7 +24,7 @@ pub(crate) struct Call {
 /// A task that has been offered to the pool, while its closure's type is still known.
 pub(super) struct Offered<F, R> {
     pub(super) cell: Arc<Cell<F, R>>,
-    pub(super) engine: Arc<Engine>,
+    pub(super) engine: EngineRef,
     pub(super) entry: Entry,
     on_drop: OnDrop,
     is_prompt: bool,
@@ -44,7 +45,7 @@ impl Call {
 
     /// For the calls that always give a handle, through which a refusal arrives.
     #[inline]
-    pub(crate) fn spawn<F, R>(self, engine: Arc<Engine>, f: F) -> JoinHandle<R>
+    pub(crate) fn spawn<F, R>(self, engine: EngineRef, f: F) -> JoinHandle<R>
     where
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
@@ -57,7 +58,7 @@ impl Call {
     }
 
     #[inline]
-    pub(super) fn offer<F, R>(self, engine: Arc<Engine>, f: F) -> Offered<F, R>
+    pub(super) fn offer<F, R>(self, engine: EngineRef, f: F) -> Offered<F, R>
     where
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,

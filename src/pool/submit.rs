@@ -7,7 +7,7 @@ use crate::sched::Entry;
 use crate::task::Flag;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+
 use std::task::{Context, Poll, ready};
 use tokio::task::coop;
 
@@ -38,7 +38,7 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // Before the budget is checked, so that a yield cannot change the order of first polls.
         if let Some((pool, call, f)) = self.unpolled.take() {
-            self.offered = Some(call.offer(Arc::clone(pool.engine()), f));
+            self.offered = Some(call.offer(pool.engine_ref(), f));
         }
         let budget = ready!(coop::poll_proceed(cx));
         if let Some(waiting) = self

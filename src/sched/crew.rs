@@ -63,14 +63,16 @@ pub(super) enum Excuse {
     Overdue,
 }
 
+/// A cache line each, since only its own worker writes to it.
+#[repr(align(64))]
 pub(super) struct Seat {
     pub(super) thread: Arc<WorkerThread>,
     pub(super) role: Role,
 }
 
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Crew {
-    pub(super) seats: Slab<Seat>,
     /// These count the seats in each role, and the tasks with each excuse.
     pub(super) running: usize,
     pub(super) searching: usize,
@@ -78,6 +80,7 @@ pub(super) struct Crew {
     pub(super) leaving: usize,
     pub(super) blocked: usize,
     pub(super) overdue: usize,
+    pub(super) seats: Slab<Seat>,
     pub(super) standby: Option<SeatId>,
     /// The one searching worker that may spin.
     pub(super) spinner: Option<SeatId>,

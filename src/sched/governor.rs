@@ -121,7 +121,10 @@ impl Governor {
 
     #[inline]
     pub(super) fn note_computed(&mut self, ran: Nanos, now: Nanos) {
-        (self.last_run, self.last_end) = (ran, now);
+        // These matter only at the scale of `MIN_STANDSTILL`, and each write costs other CPUs a miss.
+        if now > self.last_end + MILLI {
+            (self.last_run, self.last_end) = (ran, now);
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::task::{Kind, TaskRef};
 /// Bounds the work of emptying the inbox, which any call may have to do.
 const CAPACITY: usize = 256;
 /// How long submitters may rely on workers that could be blocked, with only a standby behind them.
-const LEASE: Nanos = 50 * MICRO;
+const LEASE: Nanos = 100 * MICRO;
 
 #[derive(Default)]
 pub(crate) struct Inbox {
@@ -112,7 +112,7 @@ impl Scheduler {
         inbox.free = if is_open { self.free_permits() } else { 0 };
         inbox.expiry_alarm = self.alarms[Chore::Expire as usize];
         inbox.has_spinner = self.crew.spinner.is_some();
-        inbox.is_prompt = inbox.has_spinner && self.pace.is_prompt();
+        inbox.is_prompt = self.pace.is_prompt();
         inbox.attended_until = if !is_open {
             0
         } else if self.crew.searching > 0 || !self.has_place() {

@@ -35,8 +35,14 @@ use crate::config::Config;
 use crate::observe::State;
 use crate::task::TaskRef;
 
+/// Laid out in order, as are its first fields, so that what every task writes shares few cache lines.
+#[repr(C)]
 pub(crate) struct Scheduler {
     line: line::Line,
+    pace: pace::Pace,
+    held: Wakes,
+    counts: report::Counts,
+    crew: crew::Crew,
     /// Permits held by a `Permit`. With the queued and running tasks, these are all that are in use.
     reserved: usize,
     /// `config.permits()` and the effective core size, kept at hand.
@@ -47,12 +53,8 @@ pub(crate) struct Scheduler {
     saturated: bool,
     /// What is in the inbox was let in without a permit.
     inbox_waits: bool,
-    counts: report::Counts,
-    pace: pace::Pace,
-    held: Wakes,
     /// When the standby's nap ends.
     standby_returns: Nanos,
-    crew: crew::Crew,
     governor: governor::Governor,
     loans: loans::Loans,
     duties: Duties,

@@ -11,7 +11,7 @@ const PROMPT: Nanos = 2 * MICRO;
 /// Below this, a wake-up costs a noticeable share of a task.
 const SHORT: Nanos = 50 * MICRO;
 /// A line of tiny tasks that has not moved for this long is not being served.
-const LAG: Nanos = 30 * MICRO;
+const LAG: Nanos = 100 * MICRO;
 /// About what it costs to put a thread to sleep and wake it.
 pub(crate) const SPIN: Nanos = 20 * MICRO;
 const SPIN_MISSES: u8 = 3;
@@ -23,6 +23,7 @@ const MEMORY: Nanos = 128;
 /// One task that was preempted should not make the mean look long.
 const LONGEST_SAMPLE: Nanos = 4 * SHORT;
 
+#[repr(C)]
 pub(super) struct Pace {
     /// The moving mean of run times, times `MEMORY`.
     scaled_mean: Nanos,
@@ -57,7 +58,7 @@ impl Pace {
     }
 
     pub(super) fn is_prompt(&self) -> bool {
-        self.mean() < PROMPT
+        self.mean() < PROMPT && self.has_second_cpu
     }
 
     /// Short tasks are starting all the time.
