@@ -1,9 +1,10 @@
 //! The callers' side: the inbox if its terms allow, and otherwise the scheduler.
 
 use super::Engine;
-use crate::sched::Entry;
+use crate::sched::{Entry, Wakes};
 use crate::sync::Ordering::Relaxed;
 use crate::task::{Flag, Header, Kind, TaskId, TaskRef};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
@@ -74,6 +75,24 @@ impl Engine {
 
     pub(crate) fn withdraw(self: &Arc<Self>, entry: &Header) {
         self.change(|scheduler, _| scheduler.withdraw(entry));
+    }
+
+    /// Called by each caller that gets its result.
+    #[inline]
+    pub(crate) fn relay_if_wanted(&self) {
+        if self.relay_wanted.load(Relaxed) {
+            self.relay();
+        }
+    }
+
+    fn relay(&self) {
+        // The buffer changes places with the scheduler's, so that a batch allocates nothing.
+        thread_local!(static SPARE: Cell<Wakes> = Cell::default());
+        let mut wakes = SPARE.try_with(Cell::take).unwrap_or_default();
+        self.relay_wanted.store(false, Relaxed);
+        self.scheduler.lock().release_wakes(&mut wakes);
+        wakes.deliver();
+        let _ = SPARE.try_with(|spare| spare.set(wakes));
     }
 
     /// Waits for one of the flags in `awaited`.

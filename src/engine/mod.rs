@@ -27,6 +27,8 @@ pub(crate) struct Engine {
     inbox: CachePadded<Mutex<Inbox>>,
     /// Cuts a spin short. Only a hint: the spinner visits the scheduler in any case.
     bell: CachePadded<AtomicBool>,
+    /// Asks the next caller that gets a result to deliver the held wake-ups. Only a hint, too.
+    relay_wanted: CachePadded<AtomicBool>,
     pub(crate) setup: Setup,
     pub(crate) events: Broadcaster,
     pub(crate) terminated: CancellationToken,
@@ -42,6 +44,7 @@ impl Engine {
             scheduler: CachePadded::new(Mutex::new(scheduler)),
             inbox: CachePadded::default(),
             bell: CachePadded::default(),
+            relay_wanted: CachePadded::default(),
             setup,
             events: Broadcaster::default(),
             terminated: CancellationToken::new(),

@@ -4,7 +4,7 @@ use super::{Engine, execute};
 use crate::clock::{self, MILLI, Nanos};
 use crate::probe::Probe;
 use crate::runtime::{Link, is_same};
-use crate::sched::{Duties, Ended, Job, Next, SeatId, Survey, Wakes, WorkerThread};
+use crate::sched::{Delivery, Duties, Ended, Job, Next, SeatId, Survey, Wakes, WorkerThread};
 use crate::sync::{self, Ordering::Relaxed, local};
 use crate::task::{TaskRef, current, wake};
 use crate::unwind::contain;
@@ -147,14 +147,20 @@ impl Shift<'_> {
                 engine.change_locked(&mut scheduler, now, |it, now| it.next_for(seat, true, now))
             }
         };
-        let may_hold =
-            matches!(next, Next::Run(_)) && !has_late_waker && scheduler.may_hold_wakes(link, now);
-        match ended.waker.take_if(|_| may_hold) {
+        let delivery = match next {
+            Next::Run(_) if !has_late_waker => {
+                scheduler.plan_delivery(ended.waker.is_some(), link, now)
+            }
+            _ => Delivery::Now,
+        };
+        match ended.waker.take_if(|_| delivery == Delivery::Hold) {
             Some(waker) => scheduler.hold_wake(waker, link, now),
             None => self.unclosed += 1,
         }
-        if !may_hold {
-            scheduler.release_wakes(&mut self.wakes);
+        match delivery {
+            Delivery::Hold => {}
+            Delivery::Relay => engine.relay_wanted.store(true, Relaxed),
+            Delivery::Now => scheduler.release_wakes(&mut self.wakes),
         }
         let duties = scheduler.take_duties();
         drop(scheduler);

@@ -131,6 +131,7 @@ impl<R> JoinHandle<R> {
         let budget = ready!(coop::poll_proceed(cx));
         ready!(self.prompt.poll(self.task.header(), cx.waker()));
         ready!(self.engine.poll_flag(&*self.task, Flag::DONE, cx.waker()));
+        self.engine.relay_if_wanted();
         Poll::Ready(budget)
     }
 

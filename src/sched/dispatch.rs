@@ -27,7 +27,9 @@ impl Scheduler {
     #[inline]
     pub(super) fn should_join(&self, now: Nanos) -> bool {
         let is_served = self.config.growth == Growth::Adaptive
-            && self.pace.is_served_by(self.crew.computing(), now);
+            && self
+                .pace
+                .is_served_by(self.crew.computing().min(self.governor.cpus), now);
         !is_served && self.room(now) > 0
     }
 

@@ -91,7 +91,7 @@ impl Group {
 
     /// Records what was seen of each subject, and estimates how many members are blocked.
     fn apply(&self, crew: &mut Crew) -> usize {
-        let (mut valid, mut blocked) = (0, 0);
+        let mut blocked = 0;
         for subject in &self.sample {
             // A thread that has moved on may have been asleep for want of a task.
             let work = crew.work_at(subject.seat);
@@ -99,9 +99,11 @@ impl Group {
                 crew.excuse(subject.seat, subject.is_blocked.then_some(Excuse::Blocked));
                 blocked += usize::from(subject.is_blocked);
             }
-            valid += 1;
         }
-        self.size * blocked / usize::max(valid, 1)
+        // Only the group that is known to be blocked goes unsampled.
+        (self.size * blocked)
+            .checked_div(self.sample.len())
+            .unwrap_or(self.size)
     }
 }
 
@@ -173,10 +175,16 @@ impl Scheduler {
         }
         let (newest, older) = unknown.split_at(newest);
         let older_sample = (governor.cpus / 2).clamp(4, 16);
+        // A lone task should not wait for probes that it rarely needs.
+        let recheck = if self.line.queued() > 1 || governor.turn % 8 == 0 {
+            2
+        } else {
+            0
+        };
         let groups = [
             (newest, newest.len()),
             (older, older_sample),
-            (&blocked[..], 2),
+            (&blocked[..], recheck),
         ];
         Survey(
             groups.map(|(members, most)| Group::sampled(members, most, governor.turn, &self.crew)),
@@ -192,7 +200,15 @@ impl Scheduler {
         let governor = &mut self.governor;
         let leap = if blocked == surveyed { MAX_LEAP } else { 0 };
         let extra = newly_blocked.min(governor.cpus.max(leap));
-        governor.allowance = blocked + self.crew.overdue + governor.cpus + extra;
+        let estimate = blocked + self.crew.overdue + governor.cpus + extra;
+        // Among many sleepers, one that happens to be awake skews a small sample, so ease down.
+        let is_steady = now < governor.allowance_ends && blocked * 3 > surveyed * STEADY;
+        let eased = if is_steady {
+            governor.allowance - governor.allowance / 16
+        } else {
+            0
+        };
+        governor.allowance = estimate.max(eased);
         governor.allowance_ends = now + ALLOWANCE_LIFE;
 
         if self.room(now) == 0 {
@@ -235,3 +251,4 @@ impl Scheduler {
         }
     }
 }
+const STEADY: usize = 2;

@@ -27,7 +27,7 @@ pub(crate) use governor::Survey;
 pub(crate) use inbox::Inbox;
 pub(crate) use report::Sighting;
 pub(crate) use visit::{Ended, Job, Next};
-pub(crate) use wakes::Wakes;
+pub(crate) use wakes::{Delivery, Wakes};
 pub(crate) use watch::{Patience, Suspects};
 
 use crate::clock::{Backoff, NEVER, Nanos};
