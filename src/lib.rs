@@ -40,6 +40,8 @@ mod config;
 mod engine;
 mod error;
 mod housekeeping;
+#[cfg(all(test, spawn_bounded_loom))]
+mod models;
 mod observe;
 mod pool;
 mod probe;

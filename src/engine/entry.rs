@@ -19,25 +19,9 @@ impl Engine {
         mut task: TaskRef,
         claim_id: Option<TaskId>,
     ) -> (Entry, bool) {
-        if claim_id.is_none() && !task.header().has(Flag::REFUSED) {
-            let mut inbox = self.inbox.lock();
-            match inbox.append(task) {
-                Ok(admitted) => {
-                    let (has_spinner, is_prompt) =
-                        (std::mem::take(&mut inbox.has_spinner), inbox.is_prompt);
-                    drop(inbox);
-                    if has_spinner {
-                        self.bell.store(true, Relaxed);
-                    }
-                    return (
-                        if admitted {
-                            Entry::Admitted
-                        } else {
-                            Entry::Waiting
-                        },
-                        is_prompt,
-                    );
-                }
+        if claim_id.is_none() {
+            match self.inbox.append(task) {
+                Ok(appended) => return appended,
                 Err(returned) => task = returned,
             }
         }
@@ -54,12 +38,6 @@ impl Engine {
             }
             entry
         })
-    }
-
-    /// Takes a permit or looks for one, if the inbox can answer.
-    #[inline]
-    pub(crate) fn claim_at_once(&self, kind: Kind) -> bool {
-        self.inbox.lock().claim(kind)
     }
 
     pub(crate) fn claim(self: &Arc<Self>, kind: Kind, waiter: Option<TaskRef>) -> Entry {
@@ -80,7 +58,7 @@ impl Engine {
     /// Called by each caller that gets its result.
     #[inline]
     pub(crate) fn relay_if_wanted(&self) {
-        if self.relay_wanted.load(Relaxed) {
+        if self.inbox.relay_wanted.load(Relaxed) {
             self.relay();
         }
     }
@@ -89,7 +67,7 @@ impl Engine {
         // The buffer changes places with the scheduler's, so that a batch allocates nothing.
         thread_local!(static SPARE: Cell<Wakes> = Cell::default());
         let mut wakes = SPARE.try_with(Cell::take).unwrap_or_default();
-        self.relay_wanted.store(false, Relaxed);
+        self.inbox.relay_wanted.store(false, Relaxed);
         self.scheduler.lock().release_wakes(&mut wakes);
         wakes.deliver();
         let _ = SPARE.try_with(|spare| spare.set(wakes));

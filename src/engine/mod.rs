@@ -16,7 +16,7 @@ use crate::config::Config;
 use crate::housekeeping::Desk;
 use crate::observe::{Broadcaster, Stats};
 use crate::sched::{Chore, Inbox, Scheduler};
-use crate::sync::{AtomicBool, Mutex, Ordering::Relaxed};
+use crate::sync::Mutex;
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -24,11 +24,7 @@ use tokio_util::sync::CancellationToken;
 /// Everything that a pool's handles and threads share. Lock order: `scheduler`, then `inbox`.
 pub(crate) struct Engine {
     scheduler: CachePadded<Mutex<Scheduler>>,
-    inbox: CachePadded<Mutex<Inbox>>,
-    /// Cuts a spin short. Only a hint: the spinner visits the scheduler in any case.
-    bell: CachePadded<AtomicBool>,
-    /// Asks the next caller that gets a result to deliver the held wake-ups. Only a hint, too.
-    relay_wanted: CachePadded<AtomicBool>,
+    pub(crate) inbox: Inbox,
     pub(crate) setup: Setup,
     pub(crate) events: Broadcaster,
     pub(crate) terminated: CancellationToken,
@@ -42,9 +38,7 @@ impl Engine {
         let scheduler = Scheduler::new(config, setup.cpus, setup.patience);
         Arc::new(Self {
             scheduler: CachePadded::new(Mutex::new(scheduler)),
-            inbox: CachePadded::default(),
-            bell: CachePadded::default(),
-            relay_wanted: CachePadded::default(),
+            inbox: Inbox::default(),
             setup,
             events: Broadcaster::default(),
             terminated: CancellationToken::new(),
@@ -62,27 +56,12 @@ impl Engine {
     ) -> T {
         let now = clock::now();
         let mut scheduler = self.scheduler.lock();
-        let result = self.change_locked(&mut scheduler, now, change);
+        let result = scheduler.change(&self.inbox, now, change);
         let duties = scheduler.take_duties();
         drop(scheduler);
         if let Some(duties) = duties {
             self.perform(duties);
         }
-        result
-    }
-
-    #[inline]
-    fn change_locked<T>(
-        &self,
-        scheduler: &mut Scheduler,
-        now: Nanos,
-        change: impl FnOnce(&mut Scheduler, Nanos) -> T,
-    ) -> T {
-        let mut inbox = self.inbox.lock();
-        scheduler.absorb(&mut inbox, now);
-        let result = change(scheduler, now);
-        scheduler.settle(&mut inbox, now);
-        self.bell.store(scheduler.spinner_has_news(), Relaxed);
         result
     }
 

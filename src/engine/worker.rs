@@ -4,7 +4,7 @@ use super::{Engine, execute};
 use crate::clock::{self, MILLI, Nanos};
 use crate::probe::Probe;
 use crate::runtime::{Link, is_same};
-use crate::sched::{Delivery, Duties, Ended, Job, Next, SeatId, Survey, Wakes, WorkerThread};
+use crate::sched::{Duties, Ended, Job, Next, SeatId, Survey, Wakes, WorkerThread};
 use crate::sync::{self, Ordering::Relaxed, local};
 use crate::task::{TaskRef, current, wake};
 use crate::unwind::contain;
@@ -131,41 +131,22 @@ impl Shift<'_> {
 
     #[inline]
     fn report(&mut self, task: TaskRef, mut ended: Ended, link: &Option<Arc<Link>>) -> Next {
-        let (engine, seat, now) = (self.engine, self.seat, self.now);
+        let had_waker = ended.waker.is_some();
         self.thread.is_reporting.store(true, Relaxed);
-        let mut scheduler = engine.scheduler.lock();
-        let has_late_waker = scheduler.finish(seat, &ended);
-        if !scheduler.has_queued() {
-            let batch = scheduler.collect(&mut engine.inbox.lock());
-            if let Some(batch) = batch {
-                scheduler.absorb_batch(batch);
-            }
-        }
-        let next = match scheduler.carry_on(seat, now) {
-            Some(job) => Next::Run(job),
-            None => {
-                engine.change_locked(&mut scheduler, now, |it, now| it.next_for(seat, true, now))
-            }
-        };
-        let delivery = match next {
-            Next::Run(_) if !has_late_waker => {
-                scheduler.plan_delivery(ended.waker.is_some(), link, now)
-            }
-            _ => Delivery::Now,
-        };
-        match ended.waker.take_if(|_| delivery == Delivery::Hold) {
-            Some(waker) => scheduler.hold_wake(waker, link, now),
-            None => self.unclosed += 1,
-        }
-        match delivery {
-            Delivery::Hold => {}
-            Delivery::Relay => engine.relay_wanted.store(true, Relaxed),
-            Delivery::Now => scheduler.release_wakes(&mut self.wakes),
-        }
+        let mut scheduler = self.engine.scheduler.lock();
+        let (next, has_late_waker) = scheduler.report(
+            &self.engine.inbox,
+            self.seat,
+            &mut ended,
+            link,
+            &mut self.wakes,
+        );
         let duties = scheduler.take_duties();
         drop(scheduler);
         self.thread.is_reporting.store(false, Relaxed);
 
+        let is_held = had_waker && ended.waker.is_none();
+        self.unclosed += u64::from(!is_held);
         let late_waker = has_late_waker.then(|| task.take_waker()).flatten();
         // Before the caller is woken, so that the thread which allocated the task frees it.
         drop(task);
@@ -176,13 +157,13 @@ impl Shift<'_> {
     fn visit(&mut self, survey: Option<&Survey>) -> Next {
         self.now = clock::now();
         let mut scheduler = self.engine.scheduler.lock();
-        let next = self
-            .engine
-            .change_locked(&mut scheduler, self.now, |scheduler, now| {
-                survey.inspect(|survey| scheduler.apply_survey(survey, now));
-                scheduler.next_for(self.seat, false, now)
-            });
-        scheduler.release_wakes(&mut self.wakes);
+        let next = scheduler.visit(
+            &self.engine.inbox,
+            self.seat,
+            survey,
+            &mut self.wakes,
+            self.now,
+        );
         let duties = scheduler.take_duties();
         drop(scheduler);
         self.follow_up(duties, [None, None]);
@@ -207,7 +188,7 @@ impl Shift<'_> {
         if spin > 0 {
             // Yielding matters when the thread that would bring work is waiting for this CPU.
             sync::spin_until(spin, std::thread::yield_now, || {
-                self.engine.bell.load(Relaxed)
+                self.engine.inbox.bell.load(Relaxed)
             });
         }
         self.visit(None)

@@ -45,7 +45,7 @@ impl Permit {
 
     pub(super) fn try_new(pool: &Pool, options: Option<Options>) -> Result<Self, Refused<()>> {
         let engine = pool.engine();
-        if !engine.claim_at_once(Kind::Reservation) {
+        if !engine.inbox.claim(Kind::Reservation) {
             if let Entry::Refused(reason) = engine.claim(Kind::Reservation, None) {
                 return Err(Refused::new(reason, ()));
             }
@@ -125,7 +125,7 @@ impl Claim {
         let engine = self.pool.engine();
         let waiter = match &self.waiter {
             Some(waiter) => waiter,
-            None if engine.claim_at_once(kind) => return Poll::Ready(Ok(None)),
+            None if engine.inbox.claim(kind) => return Poll::Ready(Ok(None)),
             None => {
                 let header = Header::bare(kind, Location::caller(), clock::now());
                 let waiter: TaskRef = Cell::new(header, || ());

@@ -38,6 +38,8 @@ pub(super) enum Role {
     Starting,
     /// Awake, with no task. It will visit the scheduler again before it sleeps.
     Searching,
+    /// Searching, and watching the bell for a moment first.
+    Spinning,
     Running(Work),
     /// Naps on a timer, in case the running workers stop serving the line.
     Standby,
@@ -82,8 +84,8 @@ pub(super) struct Crew {
     pub(super) overdue: usize,
     pub(super) seats: Slab<Seat>,
     pub(super) standby: Option<SeatId>,
-    /// The one searching worker that may spin.
-    pub(super) spinner: Option<SeatId>,
+    /// Those of the searching workers that spin.
+    pub(super) spinning: usize,
     /// Idle workers and since when, oldest first. Waking takes the newest, so the oldest expire.
     pub(super) idle: VecDeque<(SeatId, Nanos)>,
     pub(super) peak: usize,
@@ -126,6 +128,9 @@ impl Crew {
         match role {
             Role::Starting => self.starting += 1,
             Role::Searching => self.searching += 1,
+            Role::Spinning => {
+                (self.searching, self.spinning) = (self.searching + 1, self.spinning + 1)
+            }
             Role::Running(_) => self.running += 1,
             Role::Standby => self.standby = Some(seat),
             Role::Idle => {}
@@ -135,6 +140,9 @@ impl Crew {
         match &old {
             Role::Starting => self.starting -= 1,
             Role::Searching => self.searching -= 1,
+            Role::Spinning => {
+                (self.searching, self.spinning) = (self.searching - 1, self.spinning - 1)
+            }
             Role::Running(work) => {
                 self.running -= 1;
                 self.count_excuse(work.excuse, -1);

@@ -34,6 +34,11 @@ impl Deadlines {
             .retain(|&Reverse((_, ticket))| line.find(ticket).is_some());
     }
 
+    #[cfg(all(test, not(spawn_bounded_loom)))]
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn earliest(&self) -> Nanos {
         self.0.peek().map_or(NEVER, |&Reverse((at, _))| at)
     }

@@ -12,12 +12,12 @@ use crate::config::Growth;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-const ALLOWANCE_LIFE: Nanos = 4 * MILLI;
+const ALLOWANCE_LIFE: Nanos = 8 * MILLI;
 const MIN_SURVEY_PAUSE: Nanos = 50 * MICRO;
 /// The longest pause between surveys, while they find some blocked workers and while they find none.
-const MIXED_SURVEY_PAUSE: Nanos = 400 * MICRO;
+const MIXED_SURVEY_PAUSE: Nanos = MILLI;
 const BUSY_SURVEY_PAUSE: Nanos = 4 * MILLI;
-/// The most threads let in on the strength of one survey that found everybody asleep.
+/// The most tasks let in, beyond one for each CPU, in the hope that they will block too.
 const MAX_LEAP: usize = 32;
 /// Where the OS does not say, a task of this age is taken to be blocked.
 const PRESUMED_BLOCKED: Nanos = 100 * MICRO;
@@ -143,7 +143,11 @@ impl Scheduler {
             .max(self.core)
             .saturating_sub(self.crew.computing());
         match now < governor.allowance_ends {
-            true => room.max(governor.allowance.saturating_sub(self.crew.running)),
+            true => room.max(
+                governor
+                    .allowance
+                    .saturating_sub(self.crew.running - self.crew.overdue),
+            ),
             false => room,
         }
     }
@@ -191,18 +195,19 @@ impl Scheduler {
         )
     }
 
-    pub(crate) fn apply_survey(&mut self, survey: &Survey, now: Nanos) {
+    pub(super) fn apply_survey(&mut self, survey: &Survey, now: Nanos) {
         let [newest, older, known] = survey.0.each_ref().map(|group| group.apply(&mut self.crew));
         let surveyed: usize = survey.0.iter().map(|group| group.size).sum();
         let (newly_blocked, blocked) = (newest + older, newest + older + known);
 
-        // Where tasks have been blocking, the next ones probably will, so let a few extra start.
+        // Where tasks have been blocking, the next ones probably will, so let extra ones start.
+        // One or two may be chance, such as page faults, and count for less.
         let governor = &mut self.governor;
-        let leap = if blocked == surveyed { MAX_LEAP } else { 0 };
-        let extra = newly_blocked.min(governor.cpus.max(leap));
-        let estimate = blocked + self.crew.overdue + governor.cpus + extra;
+        let all_asleep = blocked == surveyed;
+        let extra = (newly_blocked + newly_blocked.saturating_sub(2)).min(MAX_LEAP);
+        let estimate = blocked + governor.cpus + extra;
         // Among many sleepers, one that happens to be awake skews a small sample, so ease down.
-        let is_steady = now < governor.allowance_ends && blocked * 3 > surveyed * STEADY;
+        let is_steady = now < governor.allowance_ends && newest > 0;
         let eased = if is_steady {
             governor.allowance - governor.allowance / 16
         } else {
@@ -216,8 +221,8 @@ impl Scheduler {
         }
         let pause = match (self.room(now), newly_blocked) {
             (0, 0) => (self.governor.survey_pause * 2).min(BUSY_SURVEY_PAUSE),
-            (0, _) => (self.governor.survey_pause * 2).min(MIXED_SURVEY_PAUSE),
-            _ => 0,
+            (1.., _) if all_asleep => 0,
+            _ => (self.governor.survey_pause * 2).min(MIXED_SURVEY_PAUSE),
         };
         self.governor.survey_pause = pause.max(MIN_SURVEY_PAUSE / 2);
         self.governor.next_survey = now + pause;
@@ -251,4 +256,3 @@ impl Scheduler {
         }
     }
 }
-const STEADY: usize = 2;

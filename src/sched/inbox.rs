@@ -4,11 +4,13 @@
 //! lock. The scheduler posts *terms* under which an append needs no decision from it. Any other
 //! call goes to the scheduler, which empties the inbox first, so order holds across both ways in.
 
-use super::{Chore, Scheduler};
+use super::{Chore, Entry, Scheduler};
 use crate::clock::{MICRO, NEVER, Nanos};
 use crate::config::WhenFull;
 use crate::observe::State;
-use crate::task::{Kind, TaskRef};
+use crate::sync::{AtomicBool, Mutex, Ordering::Relaxed};
+use crate::task::{Flag, Kind, TaskRef};
+use crossbeam_utils::CachePadded;
 
 /// Bounds the work of emptying the inbox, which any call may have to do.
 const CAPACITY: usize = 256;
@@ -17,6 +19,16 @@ const LEASE: Nanos = 100 * MICRO;
 
 #[derive(Default)]
 pub(crate) struct Inbox {
+    pub(super) tray: CachePadded<Mutex<Tray>>,
+    /// Cuts a spin short. Only a hint: a spinner visits the scheduler in any case.
+    pub(crate) bell: CachePadded<AtomicBool>,
+    /// Asks the next caller that gets a result to deliver the held wake-ups. Only a hint, too.
+    pub(crate) relay_wanted: CachePadded<AtomicBool>,
+}
+
+/// The tasks, and the terms.
+#[derive(Default)]
+pub(super) struct Tray {
     tasks: Vec<TaskRef>,
     /// Permits that `reserve` has taken from `free`.
     reserved: usize,
@@ -26,52 +38,65 @@ pub(crate) struct Inbox {
     attended_until: Nanos,
     /// Housekeeping comes by then, so a later deadline needs no alarm of its own.
     expiry_alarm: Nanos,
-    /// Callers already wait for permits, and new ones may simply line up behind them.
+    has_waiters: bool,
+    /// New callers may simply line up behind those that wait for permits.
     may_wait: bool,
     /// A worker is spinning, and must be told of new work through the bell.
-    pub(crate) has_spinner: bool,
+    has_spinner: bool,
     /// A result is likely to come sooner than the caller could go to sleep.
-    pub(crate) is_prompt: bool,
+    is_prompt: bool,
 }
 
 impl Inbox {
-    /// Appends the task if the terms allow it, or gives it back. True if it has its permit.
+    /// Appends the task if the terms allow it, or gives it back. Also tells whether its result is
+    /// likely to be prompt.
     #[inline]
-    pub(crate) fn append(&mut self, task: TaskRef) -> Result<bool, TaskRef> {
+    pub(crate) fn append(&self, task: TaskRef) -> Result<(Entry, bool), TaskRef> {
         let header = task.header();
-        if header.joined >= self.attended_until
-            || header.start_by() < self.expiry_alarm
-            || self.tasks.len() >= CAPACITY
+        let mut tray = self.tray.lock();
+        if header.joined >= tray.attended_until
+            || header.start_by() < tray.expiry_alarm
+            || tray.tasks.len() >= CAPACITY
+            || header.has(Flag::REFUSED)
         {
             return Err(task);
         }
-        let admitted = match header.kind {
-            Kind::Permitted => true,
-            _ if self.free > 0 => {
-                self.free -= 1;
-                true
+        let entry = match header.kind {
+            // A worker could admit a waiter ahead of it without looking here.
+            Kind::Permitted if tray.has_waiters => return Err(task),
+            Kind::Permitted => Entry::Admitted,
+            _ if tray.free > 0 => {
+                tray.free -= 1;
+                Entry::Admitted
             }
-            Kind::Bounded | Kind::Blocking | Kind::Mapped if self.may_wait => false,
+            Kind::Bounded | Kind::Blocking | Kind::Mapped if tray.may_wait => Entry::Waiting,
             _ => return Err(task),
         };
-        self.tasks.push(task);
-        Ok(admitted)
+        tray.tasks.push(task);
+        let (should_ring, is_prompt) = (std::mem::take(&mut tray.has_spinner), tray.is_prompt);
+        drop(tray);
+        if should_ring {
+            self.bell.store(true, Relaxed);
+        }
+        Ok((entry, is_prompt))
     }
 
-    /// False means only that the scheduler must be asked.
+    /// Takes a permit for a `Reservation`, or looks for one for a `Vacancy`. False means only that
+    /// the scheduler must be asked.
     #[inline]
-    pub(crate) fn claim(&mut self, kind: Kind) -> bool {
-        let is_free = self.free > 0;
+    pub(crate) fn claim(&self, kind: Kind) -> bool {
+        let mut tray = self.tray.lock();
+        let is_free = tray.free > 0;
         if is_free && kind == Kind::Reservation {
-            self.free -= 1;
-            self.reserved += 1;
+            tray.free -= 1;
+            tray.reserved += 1;
         }
         is_free
     }
 }
 
 /// What was in the inbox.
-pub(crate) struct Batch {
+pub(super) struct Batch {
     tasks: Vec<TaskRef>,
     reserved: usize,
 }
@@ -79,41 +104,41 @@ pub(crate) struct Batch {
 impl Scheduler {
     /// Empties the inbox. Its terms stay true, so it may be unlocked before `absorb_batch`.
     #[inline]
-    pub(crate) fn collect(&mut self, inbox: &mut Inbox) -> Option<Batch> {
-        (!inbox.tasks.is_empty() || inbox.reserved > 0).then(|| Batch {
-            tasks: std::mem::replace(&mut inbox.tasks, std::mem::take(&mut self.spare_batch)),
-            reserved: std::mem::take(&mut inbox.reserved),
+    pub(super) fn collect(&mut self, tray: &mut Tray) -> Option<Batch> {
+        (!tray.tasks.is_empty() || tray.reserved > 0).then(|| Batch {
+            tasks: std::mem::replace(&mut tray.tasks, std::mem::take(&mut self.spare_batch)),
+            reserved: std::mem::take(&mut tray.reserved),
         })
     }
 
-    pub(crate) fn absorb_batch(&mut self, mut batch: Batch) {
+    pub(super) fn absorb_batch(&mut self, mut batch: Batch) {
         self.reserved += batch.reserved;
         self.counts.submitted += batch.tasks.len() as u64;
         for task in batch.tasks.drain(..) {
-            let kind = task.header().kind;
-            self.reserved -= usize::from(kind == Kind::Permitted);
-            self.enqueue(task, kind == Kind::Permitted || !self.inbox_waits);
+            self.reserved -= usize::from(task.header().kind == Kind::Permitted);
+            self.enqueue(task, !self.inbox_waits);
         }
         self.spare_batch = batch.tasks;
     }
 
     #[inline]
-    pub(crate) fn absorb(&mut self, inbox: &mut Inbox, now: Nanos) {
-        if let Some(batch) = self.collect(inbox) {
+    pub(super) fn absorb(&mut self, tray: &mut Tray, now: Nanos) {
+        if let Some(batch) = self.collect(tray) {
             self.absorb_batch(batch);
         }
         self.admit_waiters(now);
     }
 
-    pub(super) fn post_terms(&mut self, inbox: &mut Inbox, now: Nanos) {
+    pub(super) fn post_terms(&mut self, tray: &mut Tray, now: Nanos) {
         let is_open = self.state == State::Running;
-        self.inbox_waits = self.line.waiting() > 0 && self.config.when_full == WhenFull::Wait;
-        inbox.may_wait = self.inbox_waits;
-        inbox.free = if is_open { self.free_permits() } else { 0 };
-        inbox.expiry_alarm = self.alarms[Chore::Expire as usize];
-        inbox.has_spinner = self.crew.spinner.is_some();
-        inbox.is_prompt = self.pace.is_prompt();
-        inbox.attended_until = if !is_open {
+        tray.has_waiters = self.line.waiting() > 0;
+        self.inbox_waits = tray.has_waiters && self.config.when_full == WhenFull::Wait;
+        tray.may_wait = self.inbox_waits;
+        tray.free = if is_open { self.free_permits() } else { 0 };
+        tray.expiry_alarm = self.alarms[Chore::Expire as usize];
+        tray.has_spinner = self.crew.spinning > 0;
+        tray.is_prompt = self.pace.is_prompt();
+        tray.attended_until = if !is_open {
             0
         } else if self.crew.searching > 0 || !self.has_place() {
             NEVER
@@ -122,10 +147,5 @@ impl Scheduler {
         } else {
             0
         };
-    }
-
-    /// Whether a spinning worker has a reason to stop.
-    pub(crate) fn spinner_has_news(&self) -> bool {
-        self.crew.spinner.is_some() && !self.line.is_empty()
     }
 }

@@ -16,6 +16,8 @@ mod line;
 mod loans;
 mod pace;
 mod report;
+#[cfg(all(test, not(spawn_bounded_loom)))]
+mod tests;
 mod visit;
 mod wakes;
 mod watch;
@@ -27,12 +29,13 @@ pub(crate) use governor::Survey;
 pub(crate) use inbox::Inbox;
 pub(crate) use report::Sighting;
 pub(crate) use visit::{Ended, Job, Next};
-pub(crate) use wakes::{Delivery, Wakes};
+pub(crate) use wakes::Wakes;
 pub(crate) use watch::{Patience, Suspects};
 
 use crate::clock::{Backoff, NEVER, Nanos};
 use crate::config::Config;
 use crate::observe::State;
+use crate::sync::Ordering::Relaxed;
 use crate::task::TaskRef;
 
 /// Laid out in order, as are its first fields, so that what every task writes shares few cache lines.
@@ -98,10 +101,26 @@ impl Scheduler {
         }
     }
 
-    /// Restores every invariant after a change, and tells the inbox what it may accept now.
-    ///
-    /// A change is three steps under both locks: `absorb`, the change itself, `settle`.
-    pub(crate) fn settle(&mut self, inbox: &mut Inbox, now: Nanos) {
+    /// Makes one change, on a line that includes the inbox, and then restores every invariant.
+    #[inline]
+    pub(crate) fn change<T>(
+        &mut self,
+        inbox: &Inbox,
+        now: Nanos,
+        change: impl FnOnce(&mut Self, Nanos) -> T,
+    ) -> T {
+        let mut tray = inbox.tray.lock();
+        self.absorb(&mut tray, now);
+        let result = change(self, now);
+        self.settle(now);
+        self.post_terms(&mut tray, now);
+        inbox
+            .bell
+            .store(self.crew.spinning > 0 && self.has_queued(), Relaxed);
+        result
+    }
+
+    fn settle(&mut self, now: Nanos) {
         self.admit_waiters(now);
         self.grant_loans(now);
         self.dismiss_surplus();
@@ -109,7 +128,6 @@ impl Scheduler {
         self.note_recovery();
         self.set_alarms(now);
         self.terminate_if_done();
-        self.post_terms(inbox, now);
     }
 
     #[inline]

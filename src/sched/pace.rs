@@ -14,6 +14,7 @@ const SHORT: Nanos = 50 * MICRO;
 const LAG: Nanos = 100 * MICRO;
 /// About what it costs to put a thread to sleep and wake it.
 pub(crate) const SPIN: Nanos = 20 * MICRO;
+const SPINNERS: usize = 2;
 const SPIN_MISSES: u8 = 3;
 pub(super) const MIN_NAP: Nanos = 50 * MICRO;
 pub(super) const MAX_NAP: Nanos = MILLI;
@@ -83,8 +84,13 @@ impl Pace {
         self.nap = MIN_NAP;
     }
 
-    pub(super) fn should_spin(&self) -> bool {
-        self.spins_left > 0 && self.has_second_cpu
+    /// How many workers may spin. One is enough for tasks that one worker serves.
+    pub(super) fn spinners(&self) -> usize {
+        match self.spins_left > 0 && self.has_second_cpu {
+            false => 0,
+            true if self.is_prompt() => 1,
+            true => SPINNERS,
+        }
     }
 
     pub(super) fn note_spin(&mut self, found_work: bool) {

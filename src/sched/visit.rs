@@ -3,10 +3,12 @@
 use super::crew::{Role, SeatId, Work};
 use super::line::Slot;
 use super::pace::{MAX_NAP, MIN_NAP, SPIN};
-use super::{Chore, Scheduler, Survey};
+use super::{Chore, Inbox, Scheduler, Survey, Wakes};
 use crate::clock::Nanos;
 use crate::error::TaskError;
+use crate::runtime::Link;
 use crate::task::TaskRef;
+use std::sync::Arc;
 use std::task::Waker;
 
 pub(crate) struct Job {
@@ -33,11 +35,59 @@ pub(crate) enum Next {
 }
 
 impl Scheduler {
+    /// The visit of a worker that has run a task of the runtime `link`.
+    ///
+    /// The scheduler takes the waker out of `ended` if the wake-up is to be held, and then closes
+    /// the task's link too. It fills `wakes` if a batch is due. True if the caller left a late waker.
+    #[inline]
+    pub(crate) fn report(
+        &mut self,
+        inbox: &Inbox,
+        seat: SeatId,
+        ended: &mut Ended,
+        link: &Option<Arc<Link>>,
+        wakes: &mut Wakes,
+    ) -> (Next, bool) {
+        let now = ended.at;
+        let has_late_waker = self.finish(seat, ended);
+        if !self.has_queued() {
+            let batch = self.collect(&mut inbox.tray.lock());
+            if let Some(batch) = batch {
+                self.absorb_batch(batch);
+            }
+        }
+        let next = match self.carry_on(seat, now) {
+            Some(job) => Next::Run(job),
+            None => self.change(inbox, now, |it, now| it.next_for(seat, true, now)),
+        };
+        match next {
+            Next::Run(_) if !has_late_waker => self.batch_wake(inbox, ended, link, wakes),
+            _ => self.release_wakes(wakes),
+        }
+        (next, has_late_waker)
+    }
+
+    /// Any other visit. It always empties the held wake-ups into `wakes`.
+    pub(crate) fn visit(
+        &mut self,
+        inbox: &Inbox,
+        seat: SeatId,
+        survey: Option<&Survey>,
+        wakes: &mut Wakes,
+        now: Nanos,
+    ) -> Next {
+        self.release_wakes(wakes);
+        self.change(inbox, now, |it, now| {
+            survey.inspect(|survey| it.apply_survey(survey, now));
+            it.next_for(seat, false, now)
+        })
+    }
+
     /// Frees the task's permit and only then shows its outcome. The worker is now searching.
     ///
     /// True if the caller has left a late waker.
     #[inline]
-    pub(crate) fn finish(&mut self, seat: SeatId, ended: &Ended) -> bool {
+    fn finish(&mut self, seat: SeatId, ended: &Ended) -> bool {
         let now = ended.at;
         let Role::Running(work) = self.crew.assign(seat, Role::Searching) else {
             unreachable!("only a running worker finishes a task");
@@ -58,14 +108,14 @@ impl Scheduler {
     }
 
     #[inline]
-    pub(crate) fn has_queued(&self) -> bool {
+    pub(super) fn has_queued(&self) -> bool {
         self.line.queued() > 0
     }
 
     /// The fast path after `finish`: takes the next task if that changes nothing that `settle`
     /// looks after, and so needs neither it nor the inbox's lock.
     #[inline]
-    pub(crate) fn carry_on(&mut self, seat: SeatId, now: Nanos) -> Option<Job> {
+    fn carry_on(&mut self, seat: SeatId, now: Nanos) -> Option<Job> {
         let slot = self.line.first().filter(|_| self.has_queued())?;
         let is_covered = self.crew.standby.is_some()
             || self.crew.on_their_way() > 1
@@ -80,8 +130,8 @@ impl Scheduler {
         is_routine.then(|| self.start(seat, slot, now))
     }
 
-    /// The full decision, between `absorb` and `settle`.
-    pub(crate) fn next_for(&mut self, seat: SeatId, just_finished: bool, now: Nanos) -> Next {
+    /// The full decision, as part of a `change`.
+    fn next_for(&mut self, seat: SeatId, just_finished: bool, now: Nanos) -> Next {
         match self.crew.seats[seat].role {
             Role::Idle => return Next::Sleep,
             Role::Leaving => return Next::Exit,
@@ -92,11 +142,7 @@ impl Scheduler {
             self.note_arrival();
         }
         self.skip_expired(now);
-        let has_spun = self
-            .crew
-            .spinner
-            .take_if(|spinner| *spinner == seat)
-            .is_some();
+        let has_spun = matches!(old_role, Role::Spinning);
         if has_spun {
             self.pace.note_spin(self.has_queued());
         }
@@ -157,8 +203,8 @@ impl Scheduler {
 
     /// The worker stays awake while it wakes its caller, so a quick reply needs no wake-up.
     fn search(&mut self, seat: SeatId) -> Next {
-        if self.line.is_empty() && self.crew.spinner.is_none() && self.pace.should_spin() {
-            self.crew.spinner = Some(seat);
+        if self.line.is_empty() && self.crew.spinning < self.pace.spinners() {
+            self.crew.assign(seat, Role::Spinning);
             return Next::Search(SPIN);
         }
         Next::Search(0)

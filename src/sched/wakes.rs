@@ -8,26 +8,19 @@
 //! worker without a task delivers them. So none stays behind a task that blocks, or depends on the
 //! relay.
 
-use super::Scheduler;
 use super::pace::MAX_NAP;
+use super::{Ended, Inbox, Scheduler};
 use crate::clock::{MICRO, Nanos};
 use crate::runtime::{Link, is_same};
+use crate::sync::Ordering::Relaxed;
 use crate::task::wake;
 use std::sync::Arc;
 use std::task::Waker;
 
-const LARGEST_BATCH: usize = 64;
-const LONGEST_HOLD: Nanos = 200 * MICRO;
-
-/// What to do about the caller of a task that has just ended, and about the batch.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Delivery {
-    Hold,
-    /// Wake the caller and ask it to wake the batch.
-    Relay,
-    /// Wake the caller and the batch.
-    Now,
-}
+const LEAST_BACKLOG: usize = 2;
+/// A batch of this size or age is relayed. Well past either, the worker delivers it itself.
+const RELAY_SIZE: usize = 64;
+const RELAY_AGE: Nanos = 200 * MICRO;
 
 /// The wakers of finished tasks of one runtime, each still open on its link.
 #[derive(Default)]
@@ -56,44 +49,35 @@ impl Wakes {
 }
 
 impl Scheduler {
-    /// For a worker that goes on to another task.
+    /// Holds the wake-up of a task whose worker goes on to another, or leaves it to that worker.
     #[inline]
-    pub(crate) fn plan_delivery(
+    pub(super) fn batch_wake(
         &mut self,
-        has_waker: bool,
+        inbox: &Inbox,
+        ended: &mut Ended,
         link: &Option<Arc<Link>>,
-        now: Nanos,
-    ) -> Delivery {
-        let held = &mut self.held;
-        let has_backstop = self.crew.standby.is_some() && self.standby_returns <= now + MAX_NAP;
-        if !has_backstop || !self.pace.is_short() {
-            return Delivery::Now;
-        }
-        if held.is_empty() {
-            return if self.line.queued() > 1 {
-                Delivery::Hold
-            } else {
-                Delivery::Now
-            };
-        }
+        out: &mut Wakes,
+    ) {
+        let (held, queued, now) = (&mut self.held, self.line.queued(), ended.at);
         let (count, age) = (held.wakers.len(), now.saturating_sub(held.since));
+        let has_backstop = self.crew.standby.is_some() && self.standby_returns <= now + MAX_NAP;
+        let may_hold = match count {
+            0 => queued >= LEAST_BACKLOG,
+            _ => age < 2 * RELAY_AGE && count < 4 * RELAY_SIZE && is_same(&held.link, link),
+        };
+        if !(has_backstop && may_hold && self.pace.is_short()) {
+            return self.release_wakes(out);
+        }
         // A batch goes out while the backlog is still long enough to cover its callers' return.
-        let is_due = count >= (self.line.queued() * 3).min(LARGEST_BATCH) || age >= LONGEST_HOLD;
-        if age >= 2 * LONGEST_HOLD || count >= 4 * LARGEST_BATCH || !is_same(&held.link, link) {
-            Delivery::Now
-        } else if is_due && has_waker && !std::mem::replace(&mut held.relay_asked, true) {
-            Delivery::Relay
-        } else {
-            Delivery::Hold
+        let is_due = count > 0 && (count >= (3 * queued).min(RELAY_SIZE) || age >= RELAY_AGE);
+        if is_due && ended.waker.is_some() && !std::mem::replace(&mut held.relay_asked, true) {
+            inbox.relay_wanted.store(true, Relaxed);
+        } else if let Some(waker) = ended.waker.take() {
+            if count == 0 {
+                (held.link, held.since) = (link.clone(), now);
+            }
+            held.wakers.push(waker);
         }
-    }
-
-    #[inline]
-    pub(crate) fn hold_wake(&mut self, waker: Waker, link: &Option<Arc<Link>>, now: Nanos) {
-        if self.held.is_empty() {
-            (self.held.link, self.held.since) = (link.clone(), now);
-        }
-        self.held.wakers.push(waker);
     }
 
     /// Moves the held wake-ups into `out`, which is empty.

@@ -135,7 +135,7 @@ impl Header {
         header
     }
 
-    fn attach(&mut self, options: Options, trace: Option<Box<Trace>>) {
+    pub(crate) fn attach(&mut self, options: Options, trace: Option<Box<Trace>>) {
         let after = |span: Duration| self.joined.saturating_add(clock::nanos(span));
         let cancel_at = options.cancel_after.map_or(NEVER, after);
         let start_by = options.start_within.map_or(NEVER, after).min(cancel_at);

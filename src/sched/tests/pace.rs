@@ -1,0 +1,178 @@
+//! The fast paths: each is taken when it pays, and not otherwise.
+
+use super::sim::{Sim, Worker};
+use crate::clock::{MICRO, MILLI, Nanos};
+use crate::config::Config;
+use crate::sched::Next;
+use crate::task::{Kind, Options};
+use std::sync::atomic::Ordering::Relaxed;
+
+fn after_flow(cpus: usize, length: Nanos, backlog: usize) -> Sim {
+    let mut sim = Sim::new(Config::default(), cpus);
+    sim.probe = Some(false);
+    (0..2_000).for_each(|_| sim.scheduler.pace.note_run(length));
+    sim.scheduler.pace.note_sleep(0);
+    sim.flow(50, length, backlog);
+    sim
+}
+
+fn spinners(sim: &Sim) -> usize {
+    sim.workers
+        .values()
+        .filter(|worker| matches!(worker, Worker::Told(Next::Search(1..))))
+        .count()
+}
+
+fn held(sim: &mut Sim) -> usize {
+    sim.stats().completed as usize - sim.wakes.0.load(Relaxed)
+}
+
+/// Whether the inbox takes a task, and if so whether its result should be prompt.
+fn append(sim: &Sim) -> Option<bool> {
+    let appended = sim
+        .inbox
+        .append(sim.task(Kind::Bounded, Options::default()));
+    appended.ok().map(|(_, is_prompt)| is_prompt)
+}
+
+#[test]
+fn the_number_of_workers_follows_the_length_of_tiny_tasks() {
+    for (length, workers) in [(100, 1), (1_000, 2), (2_000, 4), (10_000, 8)] {
+        assert_eq!(
+            after_flow(8, length, 100).running().len(),
+            workers,
+            "{length} ns"
+        );
+    }
+}
+
+#[test]
+fn a_standby_joins_soon_when_the_one_worker_stops() {
+    let mut sim = after_flow(2, 100, 100);
+    sim.pass(90 * MICRO);
+    assert_eq!(sim.running().len(), 1);
+    sim.pass(110 * MICRO);
+    assert_eq!(sim.running().len(), 2);
+}
+
+#[test]
+fn a_standby_that_is_not_needed_naps_longer_but_at_most_a_millisecond() {
+    let mut sim = after_flow(2, 500, 100);
+    let mut longest = 0;
+    for _ in 0..100 {
+        sim.flow(100, 500, 0);
+        longest = longest.max(sim.scheduler.standby_returns - sim.now);
+    }
+    assert!((900 * MICRO..=MILLI).contains(&longest), "{longest}");
+}
+
+#[test]
+fn a_worker_spins_while_that_pays_and_never_on_one_cpu() {
+    assert_eq!(spinners(&after_flow(1, 100, 0)), 0);
+    let mut sim = after_flow(2, 100, 0);
+    let spins: Vec<usize> = (0..6)
+        .map(|_| {
+            sim.pass(2 * MILLI);
+            sim.flow(1, 100, 0);
+            spinners(&sim)
+        })
+        .collect();
+    assert_eq!(spins, [1, 1, 0, 0, 0, 0]);
+    sim.pass(MICRO);
+    sim.flow(1, 100, 0);
+    assert_eq!(
+        spinners(&sim),
+        1,
+        "after a sleep that a spin would have saved"
+    );
+}
+
+#[test]
+fn a_spinner_is_told_of_new_work_by_the_bell() {
+    let mut sim = after_flow(2, 100, 0);
+    assert!(!sim.inbox.bell.load(Relaxed));
+    assert_eq!(append(&sim), Some(true));
+    assert!(sim.inbox.bell.swap(false, Relaxed));
+    sim.stats();
+    assert!(
+        sim.inbox.bell.load(Relaxed),
+        "and when the scheduler has the task"
+    );
+    sim.pass(0);
+    assert!(!sim.inbox.bell.load(Relaxed));
+}
+
+#[test]
+fn only_tiny_tasks_on_several_cpus_are_prompt() {
+    assert_eq!(append(&after_flow(2, 5 * MICRO, 0)), Some(false));
+    assert_eq!(append(&after_flow(1, 100, 0)), Some(false));
+}
+
+#[test]
+fn the_inbox_takes_tasks_only_for_a_while_and_only_so_many() {
+    let mut sim = after_flow(2, 100, 10);
+    sim.stats();
+    assert_eq!((0..300).map_while(|_| append(&sim)).count(), 256);
+    sim.stats();
+    sim.now += 99 * MICRO;
+    assert!(append(&sim).is_some());
+    sim.now += MICRO;
+    assert!(append(&sim).is_none());
+}
+
+#[test]
+fn a_worker_with_a_backlog_leaves_the_inbox_alone() {
+    let mut sim = after_flow(2, 100, 10);
+    sim.stats();
+    let submitted = sim.scheduler.counts.submitted;
+    append(&sim).unwrap();
+    sim.finish(sim.running()[0], false);
+    assert_eq!(sim.scheduler.counts.submitted, submitted);
+}
+
+#[test]
+fn wake_ups_are_relayed_in_batches_and_delivered_if_nobody_relays() {
+    for (length, backlog, relayed_at, most) in [
+        (100, 100, 64, 256),
+        (100, 5, 9, 256),
+        (20 * MICRO, 100, 20, 40),
+    ] {
+        let mut sim = after_flow(2, length, backlog);
+        sim.flow(2_000, length, 0);
+        while held(&mut sim) > 0 {
+            sim.flow(1, length, 0);
+        }
+        sim.inbox.relay_wanted.store(false, Relaxed);
+        let (mut first_relay, mut peak) = (None, 0);
+        for _ in 0..2_000 {
+            sim.flow(1, length, 0);
+            peak = peak.max(held(&mut sim));
+            first_relay =
+                first_relay.or(sim.inbox.relay_wanted.load(Relaxed).then(|| held(&mut sim)));
+        }
+        assert!(
+            first_relay.unwrap().abs_diff(relayed_at) <= 2,
+            "{first_relay:?}, not {relayed_at}"
+        );
+        assert!(peak.abs_diff(most) <= 2, "{peak}, not {most}");
+    }
+}
+
+#[test]
+fn wake_ups_are_not_held_for_long_tasks_or_without_a_backlog() {
+    for (length, backlog) in [(100 * MICRO, 100), (100, 2)] {
+        let mut sim = after_flow(2, length, backlog);
+        for _ in 0..20 {
+            sim.flow(1, length, 0);
+            assert_eq!(held(&mut sim), 0);
+        }
+    }
+}
+
+#[test]
+fn a_held_wake_up_is_delivered_within_a_millisecond_when_the_next_task_blocks() {
+    let mut sim = after_flow(2, 100, 100);
+    assert!(held(&mut sim) > 0);
+    sim.pass(MILLI);
+    assert_eq!(held(&mut sim), 0);
+}
