@@ -74,8 +74,8 @@ impl Pool {
     ///
     /// An item is pulled only when the pool has a free permit and fewer than
     /// [`window`](Map::window) results are unread. Dropping the stream aborts its tasks. If the pool
-    /// shuts down first, the stream gives the results of the items that it has pulled, then one
-    /// [`ShutDown`](TaskError::ShutDown), and ends.
+    /// shuts down first, the stream gives an outcome for each item that it has pulled, then a
+    /// [`ShutDown`](TaskError::ShutDown) that stands for the rest, and ends.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), spawn_bounded::TaskError> {

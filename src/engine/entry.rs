@@ -55,6 +55,13 @@ impl Engine {
         self.change(|scheduler, _| scheduler.withdraw(entry));
     }
 
+    /// A handle that had been pending is dropped.
+    pub(crate) fn end_wait(self: &Arc<Self>, task: &Header) {
+        if let Some(seat) = self.callers_seat() {
+            self.change(|scheduler, _| scheduler.end_nested_wait(seat, task));
+        }
+    }
+
     /// Called by each caller that gets its result.
     #[inline]
     pub(crate) fn relay_if_wanted(&self) {
@@ -88,12 +95,12 @@ impl Engine {
         if header.has(awaited) {
             return Poll::Ready(());
         }
-        let is_new_waiter = entry.store_waker(waker);
+        entry.store_waker(waker);
         if header.has(awaited) {
             return Poll::Ready(());
         }
-        if let Some(seat) = self.callers_seat().filter(|_| is_new_waiter) {
-            self.change(|scheduler, _| scheduler.note_nested_wait(seat, header));
+        if let Some(seat) = self.callers_seat() {
+            self.change(|scheduler, _| scheduler.begin_nested_wait(seat, header));
         }
         if self.desk.is_unstaffed() {
             self.stand_in_for_housekeeping(waker);

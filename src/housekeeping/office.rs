@@ -5,6 +5,7 @@ use async_channel::{Receiver, Sender};
 use futures_util::future::BoxFuture;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
 
 pub(super) struct Office {
     tasks: Sender<BoxFuture<'static, ()>>,
@@ -59,6 +60,8 @@ impl Office {
 
 fn run(tasks: Receiver<BoxFuture<'static, ()>>) {
     let runtime = tokio::runtime::Builder::new_current_thread()
+        .thread_name("expiry")
+        .thread_keep_alive(Duration::from_millis(50))
         .enable_time()
         .build();
     let runtime = runtime.expect("a runtime without an I/O driver asks nothing of the OS");

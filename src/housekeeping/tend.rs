@@ -4,6 +4,7 @@ use super::{Command, Office};
 use crate::clock::{self, Nanos};
 use crate::engine::Engine;
 use crate::sched::Chore;
+use crate::unwind::contain;
 use async_channel::Receiver;
 use futures_util::Stream;
 use std::future::poll_fn;
@@ -74,7 +75,12 @@ pub(super) async fn tend(engine: Arc<Engine>, commands: Receiver<Command>, _offi
             engine.shutdown();
         }
         while let Some(chore) = alarms.poll_due(cx) {
-            engine.do_chore(chore);
+            // Expiry runs users' destructors, which may block. With no thread to spare, it must do here.
+            let own = Arc::clone(&engine);
+            let offload = || tokio::task::spawn_blocking(move || own.do_chore(chore));
+            if chore != Chore::Expire || contain(offload).is_none() {
+                engine.do_chore(chore);
+            }
         }
         Poll::Pending
     })

@@ -4,8 +4,9 @@ use super::RunningTask;
 use crate::clock::{self, Nanos, SECOND};
 use crate::config::Config;
 use crate::unwind::contain;
-use async_channel::{Receiver, Sender};
+use async_channel::{Receiver, Sender, TryRecvError};
 use futures_util::Stream;
+use futures_util::task::AtomicWaker;
 use std::collections::BTreeMap;
 use std::io;
 use std::panic::Location;
@@ -72,13 +73,34 @@ pub enum Event {
 /// It keeps the latest 256 unread events, and ends when the pool has terminated.
 #[derive(Debug)]
 #[must_use = "streams do nothing unless polled"]
-pub struct Events(Pin<Box<Receiver<Event>>>);
+pub struct Events {
+    queue: Box<Receiver<Event>>,
+    waker: Arc<AtomicWaker>,
+}
+
+/// The channel would call a reader's waker under its own lock, so the waker is kept beside it.
+#[derive(Clone)]
+struct Reader {
+    queue: Sender<Event>,
+    waker: Arc<AtomicWaker>,
+}
 
 impl Stream for Events {
     type Item = Event;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        self.0.as_mut().poll_next(cx)
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        self.waker.register(cx.waker());
+        match self.queue.try_recv() {
+            Err(TryRecvError::Empty) => Poll::Pending,
+            received => Poll::Ready(received.ok()),
+        }
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        // Otherwise the pool would keep the reader's task alive, and drop it under a lock.
+        self.waker.take();
     }
 }
 
@@ -88,7 +110,7 @@ pub(crate) struct Broadcaster(Mutex<Audience>);
 #[derive(Default)]
 struct Audience {
     /// Replaced, not changed, so that sending, which wakes readers, needs no lock.
-    readers: Arc<[Sender<Event>]>,
+    readers: Arc<[Reader]>,
     ended: bool,
     throttles: [Throttle; 4],
 }
@@ -119,12 +141,23 @@ impl Broadcaster {
 
     pub(crate) fn subscribe(&self) -> Events {
         let (sender, receiver) = async_channel::bounded(BACKLOG);
+        let waker = Arc::<AtomicWaker>::default();
+        let reader = Reader {
+            queue: sender,
+            waker: Arc::clone(&waker),
+        };
         let mut audience = self.audience();
         if !audience.ended {
-            let open = audience.readers.iter().filter(|reader| !reader.is_closed());
-            audience.readers = open.cloned().chain([sender]).collect();
+            let open = audience
+                .readers
+                .iter()
+                .filter(|reader| !reader.queue.is_closed());
+            audience.readers = open.cloned().chain([reader]).collect();
         }
-        Events(Box::pin(receiver))
+        Events {
+            queue: Box::new(receiver),
+            waker,
+        }
     }
 
     pub(crate) fn emit(&self, pool: &str, event: &Event) {
@@ -141,7 +174,8 @@ impl Broadcaster {
         drop(audience);
 
         for reader in readers.iter() {
-            contain(|| reader.force_send(event.clone()));
+            let _ = reader.queue.force_send(event.clone());
+            contain(|| reader.waker.wake());
         }
         if let Some(suppressed) = warning {
             contain(|| warn(pool, event, suppressed));
@@ -154,7 +188,8 @@ impl Broadcaster {
         let readers = std::mem::take(&mut audience.readers);
         drop(audience);
         for reader in readers.iter() {
-            contain(|| reader.close());
+            reader.queue.close();
+            contain(|| reader.waker.wake());
         }
     }
 }

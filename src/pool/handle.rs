@@ -19,9 +19,7 @@ use tokio::task::{JoinError, coop};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum OnDrop {
     Detach,
-    /// Turns into `Withdraw` at the first poll.
-    DetachUntilPolled,
-    Withdraw,
+    WithdrawIfPolled,
     Abort,
     /// The outcome has been taken.
     Nothing,
@@ -43,6 +41,7 @@ pub struct JoinHandle<R> {
     /// Where the `JoinError` comes from, once the task has failed.
     failure: Option<tokio::task::JoinHandle<Infallible>>,
     on_drop: OnDrop,
+    was_polled: bool,
     prompt: Prompt,
     /// `Send` and `Sync` exactly when `R` is `Send`.
     _result: PhantomData<Mutex<R>>,
@@ -64,6 +63,7 @@ impl<R> JoinHandle<R> {
             task,
             engine,
             failure: None,
+            was_polled: false,
             on_drop,
             prompt: if is_prompt {
                 Prompt::Expected
@@ -125,9 +125,7 @@ impl<R> JoinHandle<R> {
 
     #[inline]
     fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<coop::RestoreOnPending> {
-        if self.on_drop == OnDrop::DetachUntilPolled {
-            self.on_drop = OnDrop::Withdraw;
-        }
+        self.was_polled = true;
         let budget = ready!(coop::poll_proceed(cx));
         ready!(self.prompt.poll(self.task.header(), cx.waker()));
         ready!(self.engine.poll_flag(&*self.task, Flag::DONE, cx.waker()));
@@ -170,11 +168,17 @@ impl<R> Future for JoinHandle<R> {
 impl<R> Drop for JoinHandle<R> {
     #[inline]
     fn drop(&mut self) {
-        match self.on_drop {
-            OnDrop::Nothing => return,
-            OnDrop::Abort => self.abort(),
-            OnDrop::Withdraw if !self.is_finished() => self.engine.withdraw(self.task.header()),
-            _ => {}
+        if self.on_drop == OnDrop::Nothing {
+            return;
+        }
+        let task = self.task.header();
+        if self.on_drop == OnDrop::Abort {
+            self.abort();
+        } else if self.was_polled && !self.is_finished() {
+            if self.on_drop == OnDrop::WithdrawIfPolled {
+                self.engine.withdraw(task);
+            }
+            self.engine.end_wait(task);
         }
         contain(|| drop(self.task.leave()));
     }

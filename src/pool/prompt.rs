@@ -34,6 +34,8 @@ impl Prompt {
     pub(super) fn poll(&mut self, task: &Header, waker: &Waker) -> Poll<()> {
         let turns = match *self {
             Self::No => return Poll::Ready(()),
+            // Wakers' addresses would make the models differ from run to run.
+            _ if cfg!(spawn_bounded_loom) => 0,
             _ if task.has(Flag::DONE) => 0,
             Self::Expected if spin_if_alone(task, waker) => 0,
             Self::Expected => MOST_TURNS,

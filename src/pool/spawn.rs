@@ -65,7 +65,7 @@ impl Call {
     {
         let on_drop = match &self.options {
             Some(options) if options.abort_on_drop => OnDrop::Abort,
-            _ if self.kind == Kind::Bounded => OnDrop::DetachUntilPolled,
+            _ if self.kind == Kind::Bounded => OnDrop::WithdrawIfPolled,
             _ => OnDrop::Detach,
         };
         let header = Header::for_caller(self.kind, self.location, &engine.setup.name, self.options);

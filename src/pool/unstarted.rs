@@ -4,6 +4,7 @@ use crate::clock;
 use crate::engine::{Hooks, discard, execute, resolve};
 use crate::error::TaskError;
 use crate::task::{Flag, TaskId, TaskRef, current};
+use crate::unwind::contain;
 use std::fmt;
 use std::panic::Location;
 use tokio::runtime::Handle;
@@ -54,7 +55,10 @@ impl UnstartedTask {
 
 impl Drop for UnstartedTask {
     fn drop(&mut self) {
-        let _context = self.runtime.as_ref().map(Handle::enter);
+        let _context = self
+            .runtime
+            .as_ref()
+            .and_then(|runtime| contain(|| runtime.enter()));
         let (task, header, now) = (&self.task, self.task.header(), clock::now());
         if !self.should_run {
             discard(task, TaskError::ShutDown);

@@ -17,6 +17,10 @@ const TERM: Nanos = 4_500 * MICRO;
 /// Under a paused clock every sleep of the test waits for the term to end.
 const PAUSED_TERM: Nanos = 500 * MICRO;
 
+/// How long a closing runtime's own tasks may still submit. Its blocking jobs look the same from
+/// here, and might otherwise go on for ever.
+const LAST_CALLS: Nanos = 500 * MILLI;
+
 /// In `Opened::count`: a keeper is in place, so a new task need only be counted.
 const KEPT: u64 = 1;
 const ONE_TASK: u64 = 2;
@@ -58,8 +62,8 @@ struct Post<H> {
     hired: u64,
     /// The highest number known to be accepted. Any lower one may leave.
     incumbent: u64,
-    /// The runtime is shutting down, and a keeper is holding that up.
-    closing: bool,
+    /// Since when the runtime has been shutting down, with a keeper holding that up.
+    closing: Option<Nanos>,
     backoff: Backoff,
 }
 
@@ -73,7 +77,7 @@ impl<H> Default for Link<H> {
                 host: None,
                 hired: 0,
                 incumbent: 0,
-                closing: false,
+                closing: None,
                 backoff: Backoff::default(),
             }),
         }
@@ -94,8 +98,8 @@ impl<H: Host> Link<H> {
         let closing = self.post.lock().closing;
         let accepted = match closing {
             // The runtime is dropping its tasks, and a destructor's flush should not be lost.
-            true => host.caller_is_its_task(),
-            false => self.hire(host) != Hiring::ShutDown,
+            Some(since) => clock::now() < since + LAST_CALLS && host.caller_is_its_task(),
+            None => self.hire(host) != Hiring::ShutDown,
         };
         if !accepted {
             self.close(1);
@@ -115,6 +119,10 @@ impl<H: Host> Link<H> {
     /// The runtime. There is one for as long as a task is open.
     pub(crate) fn host(&self) -> Option<H> {
         self.post.lock().host.clone()
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.post.lock().closing.is_some()
     }
 
     /// Tries again for a keeper that the OS refused.
@@ -156,7 +164,7 @@ impl<H: Host> Link<H> {
             post.backoff = Backoff::default();
             post.host.get_or_insert_with(|| host.clone());
             self.unkept.store(false, SeqCst);
-            if !post.closing {
+            if post.closing.is_none() {
                 self.opened.count.fetch_or(KEPT, SeqCst);
             }
         }
@@ -184,7 +192,7 @@ impl<H: Host> Link<H> {
         if !may(&post) || count.fetch_update(SeqCst, SeqCst, all_closed).is_err() {
             return false;
         }
-        post.closing = false;
+        post.closing = None;
         self.unkept.store(false, SeqCst);
         let host = post.host.take();
         // The last handle to a runtime drops the user's hooks.
@@ -229,7 +237,7 @@ impl<H: Host> Keeper<H> {
     pub(crate) fn hold_shutdown(self) {
         let link = &self.link;
         let mut post = link.post.lock();
-        post.closing = true;
+        post.closing.get_or_insert_with(clock::now);
         post.incumbent = post.incumbent.max(self.number);
         post.host.get_or_insert_with(|| self.host.clone());
         link.opened.count.fetch_and(!KEPT, SeqCst);

@@ -19,7 +19,13 @@ pub(crate) enum Entry {
 
 impl Scheduler {
     fn permits_in_use(&self) -> usize {
-        self.line.queued() + self.crew.running + self.reserved
+        // A permit that is never used must not keep a draining pool from ending.
+        let reserved = if self.state == State::Running {
+            self.reserved
+        } else {
+            0
+        };
+        self.line.queued() + self.crew.running + reserved
     }
 
     /// Use can be above the limit, after a shrink or with a loan. Then none is free.
@@ -127,7 +133,9 @@ impl Scheduler {
     /// Returns an unused permit. `claim_id` names the waiter that it was granted to, if it waited.
     pub(crate) fn release_permit(&mut self, claim_id: Option<TaskId>) {
         self.reserved -= 1;
-        self.loans.redeem_permit(claim_id, None);
+        if let Some(claim_id) = claim_id {
+            self.loans.redeem_permit(claim_id, None);
+        }
     }
 
     #[inline]

@@ -50,7 +50,9 @@ impl Scheduler {
             return;
         }
         if !self.should_join(now) {
-            if self.crew.standby.is_none() && self.crew.on_their_way() == 0 {
+            // A thread can be slow to start, so it will do only if there is no other.
+            let is_coming = self.crew.starting > 0 && self.crew.idle.is_empty();
+            if self.crew.standby.is_none() && self.crew.searching == 0 && !is_coming {
                 self.summon(now);
             }
             return;
@@ -98,7 +100,7 @@ impl Scheduler {
         let unserved = self.line.queued().saturating_sub(self.crew.on_their_way());
         size < self.thread_limit()
             && match self.config.growth {
-                Growth::Threshold(share) if size >= self.core.max(1) + self.loans.running() => {
+                Growth::Threshold(share) if size - self.loans.running() >= self.core.max(1) => {
                     unserved as f64 > share * self.config.queue_capacity as f64
                 }
                 _ => true,
@@ -165,20 +167,17 @@ impl Scheduler {
             let coldest = self.crew.idle.pop_front().map(|(seat, _)| seat);
             // The standby decides for itself, since it may have wake-ups to deliver.
             match (coldest, self.crew.standby) {
-                (Some(seat), _) => self.dismiss(seat),
+                (Some(seat), _) => self.rouse(seat, Role::Leaving),
                 (None, Some(seat)) => self.rouse(seat, Role::Searching),
                 (None, None) => return,
             }
         }
     }
 
-    fn dismiss(&mut self, seat: SeatId) {
-        self.rouse(seat, Role::Leaving);
-        self.note_departure();
-    }
-
-    pub(super) fn note_departure(&mut self) {
-        let threads = self.crew.size();
+    /// The seat's thread has run its last user code.
+    pub(crate) fn vacate(&mut self, seat: SeatId) {
+        self.crew.remove_seat(seat);
+        let threads = self.crew.seats.len() - self.crew.starting;
         self.emit(Event::Shrunk { threads });
     }
 
@@ -200,7 +199,7 @@ impl Scheduler {
     pub(super) fn reap(&mut self, now: Nanos) {
         while self.next_reaping() <= now {
             if let Some((seat, _)) = self.crew.idle.pop_front() {
-                self.dismiss(seat);
+                self.rouse(seat, Role::Leaving);
             }
         }
     }

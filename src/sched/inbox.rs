@@ -8,9 +8,10 @@ use super::{Chore, Entry, Scheduler};
 use crate::clock::{MICRO, NEVER, Nanos};
 use crate::config::WhenFull;
 use crate::observe::State;
-use crate::sync::{AtomicBool, Mutex, Ordering::Relaxed};
+use crate::sync::Mutex;
 use crate::task::{Flag, Kind, TaskRef};
 use crossbeam_utils::CachePadded;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Bounds the work of emptying the inbox, which any call may have to do.
 const CAPACITY: usize = 256;

@@ -16,8 +16,8 @@ const KEPT_PLACES: usize = 2048;
 /// Finds an entry again, or shows that it has left, without keeping it alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket {
-    slot: Slot,
     pub(super) id: TaskId,
+    slot: Slot,
 }
 
 impl Ticket {

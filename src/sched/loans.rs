@@ -10,24 +10,26 @@ use super::line::{Slot, Ticket};
 use crate::clock::Nanos;
 use crate::error::TaskError;
 use crate::task::{Header, Kind, TaskId};
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 
 #[derive(Default)]
 pub(super) struct Loans {
     lenders: Vec<Lender>,
 }
 
+#[derive(Default)]
 struct Lender {
     seat: SeatId,
     /// What its task has polled in vain. A combinator may not poll them again, so all are kept.
-    awaited: VecDeque<Ticket>,
+    awaited: BTreeSet<Ticket>,
+    /// The task that has its place.
     loan: Option<Loan>,
+    /// The reservation whose `Permit` is borrowed and still unused. It needs no place yet.
+    lent_permit: Option<TaskId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Loan {
-    /// A `Permit` holds it, granted to the reservation with this id.
-    Reserved(TaskId),
     Queued(Ticket),
     Running(TaskId),
 }
@@ -54,55 +56,58 @@ impl Loans {
         self.count(|loan| matches!(loan, Loan::Running(_)))
     }
 
-    fn replace(&mut self, old: Loan, new: Option<Loan>) {
-        if let Some(lender) = self
-            .lenders
-            .iter_mut()
-            .find(|lender| lender.loan == Some(old))
-        {
-            lender.loan = new;
-        }
+    fn lender_at(&mut self, seat: SeatId) -> Option<&mut Lender> {
+        self.lenders.iter_mut().find(|lender| lender.seat == seat)
     }
 
     /// A task has ended: it lends no more, and returns what it borrowed.
     #[inline]
     pub(super) fn note_end(&mut self, seat: SeatId, task: TaskId) {
-        if !self.is_empty() {
-            self.lenders.retain(|lender| lender.seat != seat);
-            self.replace(Loan::Running(task), None);
-        }
+        self.lenders.retain_mut(|lender| {
+            lender.loan.take_if(|loan| *loan == Loan::Running(task));
+            lender.seat != seat
+        });
     }
 
-    /// If the permit was borrowed, passes the loan to the task that uses it, or returns it.
-    pub(super) fn redeem_permit(&mut self, claim_id: Option<TaskId>, user: Option<Ticket>) {
-        if let Some(id) = claim_id {
-            self.replace(Loan::Reserved(id), user.map(Loan::Queued));
+    /// A `Permit` is gone. If it was borrowed, the task that used it may borrow the place too.
+    pub(super) fn redeem_permit(&mut self, claim_id: TaskId, user: Option<Ticket>) {
+        for lender in &mut self.lenders {
+            if lender.lent_permit.take_if(|id| *id == claim_id).is_some() {
+                lender.awaited.extend(user);
+            }
         }
     }
 }
 
 impl Scheduler {
     /// The task at `seat` is waiting for `entry`.
-    pub(crate) fn note_nested_wait(&mut self, seat: SeatId, entry: &Header) {
-        let ticket = Ticket::of(entry);
-        if self.line.find(ticket).is_none() || self.crew.work_at(seat).is_none() {
+    pub(crate) fn begin_nested_wait(&mut self, seat: SeatId, entry: &Header) {
+        if self.crew.work_at(seat).is_none() {
             return;
         }
-        let lenders = &mut self.loans.lenders;
-        match lenders.iter_mut().find(|lender| lender.seat == seat) {
-            Some(lender) => lender.awaited.push_back(ticket),
-            None => lenders.push(Lender {
+        let ticket = Ticket::of(entry);
+        match self.loans.lender_at(seat) {
+            Some(lender) => drop(lender.awaited.insert(ticket)),
+            None => self.loans.lenders.push(Lender {
                 seat,
-                awaited: VecDeque::from([ticket]),
-                loan: None,
+                awaited: [ticket].into(),
+                ..Lender::default()
             }),
+        }
+    }
+
+    /// It has given that up. A borrower that has started keeps the loan until it ends.
+    pub(crate) fn end_nested_wait(&mut self, seat: SeatId, entry: &Header) {
+        if let Some(lender) = self.loans.lender_at(seat) {
+            let ticket = Ticket::of(entry);
+            lender.awaited.remove(&ticket);
+            lender.loan.take_if(|loan| *loan == Loan::Queued(ticket));
         }
     }
 
     /// `task` was just offered with the permit that `claim_id` was granted.
     pub(crate) fn pass_loan(&mut self, claim_id: TaskId, task: &Header) {
-        self.loans
-            .redeem_permit(Some(claim_id), Some(Ticket::of(task)));
+        self.loans.redeem_permit(claim_id, Some(Ticket::of(task)));
     }
 
     #[inline]
@@ -110,43 +115,40 @@ impl Scheduler {
         if self.loans.is_empty() {
             return;
         }
-        let crew = &self.crew;
-        let has_free_thread = crew.size() > crew.running || self.may_grow();
+        let has_free_thread = self.crew.size() > self.crew.running || self.may_grow();
         let has_spare = self.has_place() && has_free_thread;
-        for index in 0..self.loans.lenders.len() {
-            self.grant_loan(index, has_spare, now);
-        }
-        let is_done = |lender: &Lender| lender.loan.is_none() && lender.awaited.is_empty();
-        self.loans.lenders.retain(|lender| !is_done(lender));
+        let mut lenders = std::mem::take(&mut self.loans.lenders);
+        lenders.retain_mut(|lender| {
+            self.grant_loan(lender, has_spare, now);
+            lender.loan.is_some() || lender.lent_permit.is_some() || !lender.awaited.is_empty()
+        });
+        self.loans.lenders = lenders;
     }
 
-    fn grant_loan(&mut self, index: usize, has_spare_thread: bool, now: Nanos) {
-        loop {
-            let lender = &mut self.loans.lenders[index];
-            let is_gone = |ticket: Ticket| self.line.find(ticket).is_none();
-            lender
-                .loan
-                .take_if(|loan| matches!(*loan, Loan::Queued(ticket) if is_gone(ticket)));
-            let (None, Some(&ticket)) = (lender.loan, lender.awaited.front()) else {
+    fn grant_loan(&mut self, lender: &mut Lender, has_spare_thread: bool, now: Nanos) {
+        lender.loan.take_if(
+            |loan| matches!(*loan, Loan::Queued(ticket) if self.line.find(ticket).is_none()),
+        );
+        while lender.loan.is_none() {
+            let kind_of =
+                |ticket: Ticket| Some(self.line.get(self.line.find(ticket)?).task.header().kind);
+            let is_eligible = |&ticket: &Ticket| {
+                lender.lent_permit.is_none() || kind_of(ticket) != Some(Kind::Reservation)
+            };
+            let Some(ticket) = lender.awaited.iter().copied().find(is_eligible) else {
                 return;
             };
-            let Some(slot) = self.line.find(ticket) else {
-                lender.awaited.pop_front();
-                continue;
+            if kind_of(ticket) == Some(Kind::Reservation) {
+                lender.lent_permit = Some(ticket.id);
+            }
+            let borrower = match self.line.find(ticket) {
+                Some(slot) if self.line.get(slot).is_waiting() => self.admit(slot, now),
+                Some(_) if has_spare_thread => return,
+                queued_or_gone => queued_or_gone,
             };
-            let place = self.line.get(slot);
-            let kind = place.task.header().kind;
-            let slot = match place.is_waiting() {
-                true => self.admit(slot, now),
-                false if has_spare_thread => return,
-                false => Some(slot),
-            };
-            let lender = &mut self.loans.lenders[index];
-            lender.awaited.pop_front();
-            lender.loan = match slot {
-                Some(slot) => Some(Loan::Queued(Ticket::of(self.line.get(slot).task.header()))),
-                None => (kind == Kind::Reservation).then_some(Loan::Reserved(ticket.id)),
-            };
+            lender.awaited.remove(&ticket);
+            lender.loan =
+                borrower.map(|slot| Loan::Queued(Ticket::of(self.line.get(slot).task.header())));
         }
     }
 

@@ -163,3 +163,17 @@ impl Scheduler {
         }
     }
 }
+
+#[cfg(test)]
+impl Scheduler {
+    /// As after a long run of tiny tasks, when the fast paths are in use.
+    pub(crate) fn assume_tiny_tasks(&mut self) {
+        (0..1_000).for_each(|_| self.pace.note_run(0));
+        self.pace.note_sleep(0);
+    }
+
+    #[cfg(spawn_bounded_loom)]
+    pub(crate) fn has_alarm(&self, chore: Chore) -> bool {
+        self.alarms[chore as usize] != NEVER
+    }
+}

@@ -118,7 +118,7 @@ impl Scheduler {
     fn carry_on(&mut self, seat: SeatId, now: Nanos) -> Option<Job> {
         let slot = self.line.first().filter(|_| self.has_queued())?;
         let is_covered = self.crew.standby.is_some()
-            || self.crew.on_their_way() > 1
+            || self.crew.searching > 1
             || self.crew.running + 1 == self.config.max_threads;
         let is_routine = is_covered
             && self.loans.is_empty()
@@ -213,7 +213,7 @@ impl Scheduler {
     fn rest(&mut self, seat: SeatId, work_waits: bool, now: Nanos) -> Next {
         if self.has_surplus() {
             self.crew.assign(seat, Role::Leaving);
-            self.note_departure();
+
             return Next::Exit;
         }
         // In a brisk flow the line is often empty for a moment; leaving then would cost a wake-up.
@@ -240,10 +240,5 @@ impl Scheduler {
         self.crew.assign(seat, Role::Idle);
         self.crew.idle.push_back((seat, now));
         Next::Sleep
-    }
-
-    /// The seat's thread has run its last user code.
-    pub(crate) fn vacate(&mut self, seat: SeatId) {
-        self.crew.remove_seat(seat);
     }
 }

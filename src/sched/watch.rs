@@ -1,5 +1,6 @@
 //! The periodic look at a busy pool, for stalls and long tasks. An idle pool has none.
 
+use super::line::Slot;
 use super::report::Sighting;
 use super::{Chore, Duty, Scheduler};
 use crate::clock::{MILLI, NEVER, Nanos, SECOND};
@@ -115,9 +116,11 @@ impl Scheduler {
             std::mem::replace(&mut watch.progress, (self.crew.running, ended)) != watch.progress;
         if has_moved || self.line.is_empty() {
             (watch.still_since, watch.stall_reported) = (NEVER, false);
-        } else if self.has_queued() && self.has_place() && self.crew.searching > 0 {
-            // Whoever should be on the way is stuck in user code, such as a waker.
+        } else if self.has_queued() && self.has_place() && self.crew.on_their_way() > 0 {
+            // Whoever should be on the way is stuck in user code, such as a waker or a start hook.
             self.summon(now);
+        } else if !self.has_queued() && self.crew.running == 0 {
+            self.admit_for_closing_runtimes(now);
         }
         if !self.line.is_empty() {
             self.watch.still_since = self.watch.still_since.min(now);
@@ -128,6 +131,20 @@ impl Scheduler {
             self.alarms[Chore::Expire as usize] = NEVER;
         }
         self.gather_suspects(now);
+    }
+
+    /// Unused permits hold all the capacity. They may not hold up a runtime's drop as well.
+    fn admit_for_closing_runtimes(&mut self, now: Nanos) {
+        let link_at = |slot: Slot| self.line.get(slot).task.header().link.as_ref();
+        let is_awaited = |&slot: &Slot| link_at(slot).is_some_and(|link| link.is_closing());
+        for slot in self
+            .line
+            .waiting_slots()
+            .filter(is_awaited)
+            .collect::<Vec<_>>()
+        {
+            self.admit(slot, now);
+        }
     }
 
     fn gather_suspects(&mut self, now: Nanos) {

@@ -20,8 +20,7 @@ pub(crate) trait Task: Send + Sync {
     /// Drops the closure and keeps `error` as the outcome, unseen until `DONE`. Gives the waker.
     fn fail(&self, error: TaskError) -> Option<Waker>;
 
-    /// Leaves a waker, unless an equal one is there. True if it did.
-    fn store_waker(&self, waker: &Waker) -> bool;
+    fn store_waker(&self, waker: &Waker);
 
     fn take_waker(&self) -> Option<Waker>;
 }
@@ -136,17 +135,16 @@ where
         self.keep(Err(dropped.map_or_else(TaskError::panicked, |()| error)))
     }
 
-    fn store_waker(&self, waker: &Waker) -> bool {
+    fn store_waker(&self, waker: &Waker) {
         let mut spare = Some(waker.clone());
         let mut body = self.body.lock();
-        let is_new = !body.waker.as_ref().is_some_and(|old| old.will_wake(waker));
+
         mem::swap(&mut body.waker, &mut spare);
         let is_late = matches!(body.stage, Stage::Ended(_));
         drop(body);
         if is_late {
             self.header.raise(Flag::LATE_WAKER);
         }
-        is_new
     }
 
     fn take_waker(&self) -> Option<Waker> {

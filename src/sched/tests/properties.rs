@@ -369,8 +369,7 @@ fn random_operations_agree_with_the_reference() {
         let config = any_config(&mut random);
         let mut sim = Sim::new(config.clone(), random.usize(1..=4));
         if random.bool() {
-            // As after a long run of tiny tasks, when the fast paths are in use.
-            (0..2_000).for_each(|_| sim.scheduler.pace.note_run(0));
+            sim.scheduler.assume_tiny_tasks();
         }
         let mut trial = Trial {
             random,
@@ -442,7 +441,7 @@ fn random_nested_waits_all_finish() {
                     for _ in 0..random.usize(1..=3) {
                         let child = sim.task(Kind::Bounded, Options::default());
                         sim.offer(&child, true);
-                        sim.change(|it, _| it.note_nested_wait(seat, child.header()));
+                        sim.change(|it, _| it.begin_nested_wait(seat, child.header()));
                         children.entry(task_at(&sim, seat)).or_default().push(child);
                     }
                 }

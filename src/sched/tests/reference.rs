@@ -39,7 +39,12 @@ impl Reference {
 
     fn free(&self) -> isize {
         let permits = self.config.max_threads + self.config.queue_capacity;
-        permits as isize - (self.queued.len() + self.running + self.reserved) as isize
+        let reserved = if self.state == State::Running {
+            self.reserved
+        } else {
+            0
+        };
+        permits as isize - (self.queued.len() + self.running + reserved) as isize
     }
 
     pub(super) fn call(&mut self, id: TaskId, kind: Kind, from_worker: bool) -> Entry {
@@ -131,6 +136,7 @@ impl Reference {
             self.answered
                 .extend(self.waiting.iter().filter(|it| is_claim(it)).map(|it| it.0));
             self.waiting.retain(|it| !is_claim(it));
+            self.admit_waiters();
         }
     }
 

@@ -1,0 +1,135 @@
+//! The two pools, and the file that sets them.
+
+use crate::api::Offload;
+use anyhow::Context;
+use spawn_bounded::{Config, Pool, TaskError, WhenFull};
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+#[derive(Clone)]
+pub struct Pools {
+    pub hashing: Pool,
+    pub database: Pool,
+}
+
+/// A hash takes a CPU and 19 MiB, so more threads would only add memory. The queue holds a few
+/// tenths of a second of work; a caller behind that is better told to come back.
+fn hashing_defaults() -> Config {
+    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    Config {
+        max_threads: cpus,
+        queue_capacity: 16 * cpus,
+        when_full: WhenFull::Reject,
+        ..Config::default()
+    }
+}
+
+/// One thread for the one connection.
+fn database_defaults() -> Config {
+    Config {
+        max_threads: 1,
+        when_full: WhenFull::Reject,
+        ..Config::default()
+    }
+}
+
+impl Pools {
+    pub fn new() -> anyhow::Result<Self> {
+        Ok(Self {
+            hashing: Pool::builder()
+                .name("hashing")
+                .config(hashing_defaults())
+                .build()?,
+            database: Pool::builder()
+                .name("database")
+                .config(database_defaults())
+                .build()?,
+        })
+    }
+
+    pub fn both(&self) -> [&Pool; 2] {
+        [&self.hashing, &self.database]
+    }
+}
+
+impl Offload for Pools {
+    /// Nobody wants the hash of a request whose client has gone.
+    async fn hash<R: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> R + Send + 'static,
+    ) -> Result<R, TaskError> {
+        self.hashing
+            .task()
+            .abort_on_drop()
+            .spawn_bounded(work)
+            .outcome()
+            .await
+    }
+
+    async fn query<R: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> R + Send + 'static,
+    ) -> Result<R, TaskError> {
+        self.database.spawn_bounded(work).outcome().await
+    }
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    hashing: toml::Table,
+    database: toml::Table,
+}
+
+/// Keys that the section leaves out keep this service's defaults, not the crate's.
+fn overlay(section: toml::Table, defaults: Config) -> anyhow::Result<Config> {
+    let mut table = toml::Table::try_from(defaults)?;
+    table.extend(section);
+    let config: Config = table.try_into()?;
+    config.validate()?;
+    Ok(config)
+}
+
+pub struct Watcher {
+    path: PathBuf,
+    pools: Pools,
+    /// What the last look found, so that each change is applied or reported once.
+    seen: Result<String, ErrorKind>,
+}
+
+impl Watcher {
+    pub fn new(path: PathBuf, pools: Pools) -> Self {
+        Self {
+            path,
+            pools,
+            seen: Err(ErrorKind::NotFound),
+        }
+    }
+
+    /// Applies the file if it has changed: to both pools, or on any error to neither.
+    pub async fn reload(&mut self) -> anyhow::Result<()> {
+        let found = tokio::fs::read_to_string(&self.path).await;
+        let seen = found.as_ref().cloned().map_err(std::io::Error::kind);
+        if std::mem::replace(&mut self.seen, seen) == self.seen {
+            return Ok(());
+        }
+        let applied = found
+            .map_err(anyhow::Error::from)
+            .and_then(|text| self.apply(&text));
+        applied.with_context(|| format!("cannot use {:?}", self.path))
+    }
+
+    fn apply(&self, text: &str) -> anyhow::Result<()> {
+        let file: File = toml::from_str(text)?;
+        let hashing = overlay(file.hashing, hashing_defaults()).context("in [hashing]")?;
+        let database = overlay(file.database, database_defaults()).context("in [database]")?;
+        self.pools
+            .hashing
+            .reconfigure(|config| *config = hashing.clone())?;
+        self.pools
+            .database
+            .reconfigure(|config| *config = database.clone())?;
+        tracing::info!(?hashing, ?database, "settings loaded");
+        Ok(())
+    }
+}
