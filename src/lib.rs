@@ -32,7 +32,7 @@
 //! | `tower` | `Pool::service`, a tower `Service` around a blocking function |
 
 #![forbid(unsafe_code)]
-#![warn(missing_docs, unreachable_pub)]
+#![warn(missing_debug_implementations, missing_docs, unreachable_pub)]
 
 mod adapters;
 mod clock;
