@@ -189,7 +189,7 @@ const MEASURES: [&str; 5] = [
 
 #[tokio::main(flavor = "current_thread")]
 async fn compare(args: Args) -> anyhow::Result<()> {
-    let capacity = Server::start(2).await.capacity().await;
+    let capacity = Server::start(0).await.capacity().await;
     let mut readings = CONTENDERS.map(|_| Vec::new());
     for _ in 0..args.rounds.min(3) {
         for (contender, readings) in readings.iter_mut().enumerate() {
