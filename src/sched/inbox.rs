@@ -15,13 +15,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Bounds the work of emptying the inbox, which any call may have to do.
 const CAPACITY: usize = 256;
+/// With this many, a busy worker is asked to collect, so that the submitter will not have to.
+const RING_AT: usize = 128;
+
 /// How long submitters may rely on workers that could be blocked, with only a standby behind them.
 const LEASE: Nanos = 100 * MICRO;
 
 #[derive(Default)]
 pub(crate) struct Inbox {
     pub(super) tray: CachePadded<Mutex<Tray>>,
-    /// Cuts a spin short. Only a hint: a spinner visits the scheduler in any case.
+    /// Cuts a spin short, and has a busy worker look here. Only a hint: both would come anyway.
     pub(crate) bell: CachePadded<AtomicBool>,
     /// Asks the next caller that gets a result to deliver the held wake-ups. Only a hint, too.
     pub(crate) relay_wanted: CachePadded<AtomicBool>,
@@ -74,7 +77,8 @@ impl Inbox {
             _ => return Err(task),
         };
         tray.tasks.push(task);
-        let (should_ring, is_prompt) = (std::mem::take(&mut tray.has_spinner), tray.is_prompt);
+        let should_ring = std::mem::take(&mut tray.has_spinner) || tray.tasks.len() == RING_AT;
+        let is_prompt = tray.is_prompt;
         drop(tray);
         if should_ring {
             self.bell.store(true, Relaxed);
@@ -115,6 +119,7 @@ impl Scheduler {
     pub(super) fn absorb_batch(&mut self, mut batch: Batch) {
         self.reserved += batch.reserved;
         self.counts.submitted += batch.tasks.len() as u64;
+
         for task in batch.tasks.drain(..) {
             self.reserved -= usize::from(task.header().kind == Kind::Permitted);
             self.enqueue(task, !self.inbox_waits);

@@ -9,6 +9,7 @@ use crate::error::TaskError;
 use crate::runtime::Link;
 use crate::task::TaskRef;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 pub(crate) struct Job {
@@ -50,13 +51,19 @@ impl Scheduler {
     ) -> (Next, bool) {
         let now = ended.at;
         let has_late_waker = self.finish(seat, ended);
-        if !self.has_queued() {
+        let is_rung = inbox.bell.load(Relaxed);
+        if is_rung || !self.has_queued() {
             let batch = self.collect(&mut inbox.tray.lock());
             if let Some(batch) = batch {
                 self.absorb_batch(batch);
             }
         }
-        let next = match self.carry_on(seat, now) {
+        let routine = if is_rung {
+            None
+        } else {
+            self.carry_on(seat, now)
+        };
+        let next = match routine {
             Some(job) => Next::Run(job),
             None => self.change(inbox, now, |it, now| it.next_for(seat, true, now)),
         };
