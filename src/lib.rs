@@ -39,6 +39,7 @@ mod clock;
 mod config;
 mod engine;
 mod error;
+pub mod guide;
 mod housekeeping;
 #[cfg(all(test, spawn_bounded_loom))]
 mod models;
