@@ -11,12 +11,13 @@ use std::cell::Cell;
 use std::task::{Poll, Waker};
 
 const LONGEST_SPIN: Nanos = 3 * MICRO;
-/// After a spin in vain, this many chances to spin are passed up.
-const PENALTY: u8 = 8;
-const MOST_TURNS: u8 = 16;
+/// After this many spins in vain in a row, only one chance in `RETRY_EVERY` is taken.
+const MISSES: u8 = 2;
+const RETRY_EVERY: u8 = 8;
+const MOST_TURNS: u8 = 12;
 
 thread_local! {
-    /// The caller that last began to wait on this thread, and what is left of the penalty.
+    /// The caller that last began to wait on this thread, and its waits since a spin last paid.
     static LAST: Cell<(usize, u8)> = const { Cell::new((0, 0)) };
 }
 
@@ -55,17 +56,11 @@ impl Prompt {
 #[inline]
 fn spin_if_alone(task: &Header, waker: &Waker) -> bool {
     let caller = waker.data().addr();
-    let (last_caller, penalty) = LAST.get();
+    let (last_caller, waits) = LAST.get();
     let is_alone = caller == last_caller;
-    let in_vain =
-        is_alone && penalty == 0 && !sync::spin_until(LONGEST_SPIN, || (), || task.has(Flag::DONE));
-    LAST.set((
-        caller,
-        if in_vain {
-            PENALTY
-        } else {
-            penalty.saturating_sub(1)
-        },
-    ));
+    let has_paid = is_alone
+        && (waits < MISSES || waits % RETRY_EVERY == 0)
+        && sync::spin_until(LONGEST_SPIN, || (), || task.has(Flag::DONE));
+    LAST.set((caller, if has_paid { 0 } else { waits.wrapping_add(1) }));
     is_alone
 }

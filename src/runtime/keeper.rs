@@ -9,7 +9,7 @@
 
 use crate::clock::{self, Backoff, MICRO, MILLI, Nanos};
 use crate::sync::{self, AtomicBool, AtomicU64, Mutex, Ordering::Relaxed, Ordering::SeqCst};
-use crossbeam_utils::CachePadded;
+
 use std::sync::Arc;
 
 /// The most that a keeper delays a runtime's drop, or a job that needs its thread.
@@ -41,9 +41,13 @@ pub(crate) enum Hiring {
 }
 
 /// Submitters and workers count on separate cache lines; the difference is what is unfinished.
+///
+/// A submitter also counts a reference, so `opened` comes first, beside the counts of the `Arc`.
+#[repr(C)]
 pub(crate) struct Link<H> {
-    opened: CachePadded<Opened>,
-    closed: CachePadded<AtomicU64>,
+    opened: Opened,
+    gap: [u8; 128],
+    closed: AtomicU64,
     /// Tasks are open but no keeper could be had, so the last to close lets go of the runtime.
     unkept: AtomicBool,
     post: Mutex<Post<H>>,
@@ -70,8 +74,9 @@ struct Post<H> {
 impl<H> Default for Link<H> {
     fn default() -> Self {
         Self {
-            opened: CachePadded::default(),
-            closed: CachePadded::default(),
+            opened: Opened::default(),
+            gap: [0; 128],
+            closed: AtomicU64::new(0),
             unkept: AtomicBool::new(false),
             post: Mutex::new(Post {
                 host: None,

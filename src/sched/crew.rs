@@ -38,8 +38,8 @@ pub(super) enum Role {
     Starting,
     /// Awake, with no task. It will visit the scheduler again before it sleeps.
     Searching,
-    /// Searching, and watching the bell for a moment first.
-    Spinning,
+    /// Searching, and watching the bell for a moment first, since this time.
+    Spinning(Nanos),
     Running(Work),
     /// Naps on a timer, in case the running workers stop serving the line.
     Standby,
@@ -128,7 +128,7 @@ impl Crew {
         match role {
             Role::Starting => self.starting += 1,
             Role::Searching => self.searching += 1,
-            Role::Spinning => {
+            Role::Spinning(_) => {
                 (self.searching, self.spinning) = (self.searching + 1, self.spinning + 1)
             }
             Role::Running(_) => self.running += 1,
@@ -140,7 +140,7 @@ impl Crew {
         match &old {
             Role::Starting => self.starting -= 1,
             Role::Searching => self.searching -= 1,
-            Role::Spinning => {
+            Role::Spinning(_) => {
                 (self.searching, self.spinning) = (self.searching - 1, self.spinning - 1)
             }
             Role::Running(work) => {

@@ -78,7 +78,7 @@ impl Scheduler {
 
     fn wake_one(&mut self, now: Nanos) -> bool {
         let newest_idle = self.crew.idle.pop_back().map(|(seat, since)| {
-            self.pace.note_sleep(now.saturating_sub(since));
+            self.pace.note_sleep(now.saturating_sub(since), now);
             seat
         });
         let seat = newest_idle.or(self.crew.standby);

@@ -169,7 +169,7 @@ impl Scheduler {
     /// As after a long run of tiny tasks, when the fast paths are in use.
     pub(crate) fn assume_tiny_tasks(&mut self) {
         (0..1_000).for_each(|_| self.pace.note_run(0));
-        self.pace.note_sleep(0);
+        self.pace.note_sleep(0, 0);
     }
 
     #[cfg(spawn_bounded_loom)]

@@ -12,8 +12,14 @@ const PROMPT: Nanos = 2 * MICRO;
 const SHORT: Nanos = 50 * MICRO;
 /// A line of tiny tasks that has not moved for this long is not being served.
 const LAG: Nanos = 100 * MICRO;
-/// About what it costs to put a thread to sleep and wake it.
-pub(crate) const SPIN: Nanos = 20 * MICRO;
+/// About the CPU time of putting a thread to sleep and waking it. A longer spin did not pay.
+const PAYING_SPIN: Nanos = 20 * MICRO;
+/// Long enough for a caller on an idle CPU to wake up and call again. With less, it and the worker
+/// can take turns to sleep for ever, each giving up just before the other comes.
+pub(super) const LONGEST_SPIN: Nanos = 60 * MICRO;
+/// The least time between two tries at breaking that habit.
+const TRIAL_PAUSE: Nanos = 500 * MICRO;
+
 const SPINNERS: usize = 2;
 const SPIN_MISSES: u8 = 3;
 pub(super) const MIN_NAP: Nanos = 50 * MICRO;
@@ -31,6 +37,7 @@ pub(super) struct Pace {
     pub(super) last_start: Nanos,
     nap: Nanos,
     spins_left: u8,
+    next_trial: Nanos,
     has_second_cpu: bool,
 }
 
@@ -41,6 +48,7 @@ impl Pace {
             last_start: 0,
             nap: MIN_NAP,
             spins_left: 0,
+            next_trial: 0,
             has_second_cpu: cpus > 1,
         }
     }
@@ -84,25 +92,25 @@ impl Pace {
         self.nap = MIN_NAP;
     }
 
-    /// How many workers may spin. One is enough for tasks that one worker serves.
-    pub(super) fn spinners(&self) -> usize {
-        match self.spins_left > 0 && self.has_second_cpu {
-            false => 0,
-            true if self.is_prompt() => 1,
-            true => SPINNERS,
-        }
+    /// Whether a worker may spin, beside those that do.
+    pub(super) fn allows_spin(&self, spinning: usize) -> bool {
+        spinning < SPINNERS && self.spins_left > 0 && self.has_second_cpu
     }
 
-    pub(super) fn note_spin(&mut self, found_work: bool) {
-        self.spins_left = match found_work {
+    /// A spin that found its work late is a miss too: the caller may be waiting for this very CPU,
+    /// and a sleep lets the OS move the worker to another.
+    pub(super) fn note_spin(&mut self, found_work: bool, spun: Nanos) {
+        self.spins_left = match found_work && spun < PAYING_SPIN {
             true => SPIN_MISSES,
             false => self.spins_left.saturating_sub(1),
         };
     }
 
     /// A worker is being woken after this long. If a spin would have saved that, try again.
-    pub(super) fn note_sleep(&mut self, slept: Nanos) {
-        if slept < SPIN {
+    pub(super) fn note_sleep(&mut self, slept: Nanos, now: Nanos) {
+        if slept < LONGEST_SPIN && now >= self.next_trial {
+            (self.spins_left, self.next_trial) = (SPIN_MISSES, now + TRIAL_PAUSE);
+        } else if slept < PAYING_SPIN {
             self.spins_left = self.spins_left.max(1);
         }
     }

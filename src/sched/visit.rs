@@ -2,7 +2,7 @@
 
 use super::crew::{Role, SeatId, Work};
 use super::line::Slot;
-use super::pace::{MAX_NAP, MIN_NAP, SPIN};
+use super::pace::{LONGEST_SPIN, MAX_NAP, MIN_NAP};
 use super::{Chore, Inbox, Scheduler, Survey, Wakes};
 use crate::clock::Nanos;
 use crate::error::TaskError;
@@ -149,9 +149,10 @@ impl Scheduler {
             self.note_arrival();
         }
         self.skip_expired(now);
-        let has_spun = matches!(old_role, Role::Spinning);
-        if has_spun {
-            self.pace.note_spin(self.has_queued());
+        let has_spun = matches!(old_role, Role::Spinning(_));
+        if let Role::Spinning(since) = old_role {
+            self.pace
+                .note_spin(self.has_queued(), now.saturating_sub(since));
         }
 
         self.grant_loans(now);
@@ -175,7 +176,7 @@ impl Scheduler {
             }
         }
         if just_finished {
-            return self.search(seat);
+            return self.search(seat, now);
         }
         self.rest(seat, head.is_some(), now)
     }
@@ -209,10 +210,10 @@ impl Scheduler {
     }
 
     /// The worker stays awake while it wakes its caller, so a quick reply needs no wake-up.
-    fn search(&mut self, seat: SeatId) -> Next {
-        if self.line.is_empty() && self.crew.spinning < self.pace.spinners() {
-            self.crew.assign(seat, Role::Spinning);
-            return Next::Search(SPIN);
+    fn search(&mut self, seat: SeatId, now: Nanos) -> Next {
+        if self.line.is_empty() && self.pace.allows_spin(self.crew.spinning) {
+            self.crew.assign(seat, Role::Spinning(now));
+            return Next::Search(LONGEST_SPIN);
         }
         Next::Search(0)
     }

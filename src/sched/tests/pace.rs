@@ -11,7 +11,7 @@ fn after_flow(cpus: usize, length: Nanos, backlog: usize) -> Sim {
     let mut sim = Sim::new(Config::default(), cpus);
     sim.probe = Some(false);
     (0..2_000).for_each(|_| sim.scheduler.pace.note_run(length));
-    sim.scheduler.pace.note_sleep(0);
+    sim.scheduler.pace.note_sleep(0, 0);
     sim.flow(50, length, backlog);
     sim
 }
@@ -85,6 +85,26 @@ fn a_worker_spins_while_that_pays_and_never_on_one_cpu() {
         1,
         "after a sleep that a spin would have saved"
     );
+}
+
+#[test]
+fn spins_that_find_work_late_stop_but_for_a_trial_now_and_then() {
+    let mut sim = after_flow(2, 100, 0);
+    let mut spins_after = |gap: Nanos| {
+        sim.now += gap / 2;
+        if spinners(&sim) == 0 {
+            sim.pass(0);
+        }
+        sim.now += gap / 2;
+        sim.flow(1, 100, 0);
+        spinners(&sim)
+    };
+    let mut count = |gap: Nanos| (0..100).map(|_| spins_after(gap)).sum::<usize>();
+    assert_eq!(count(10 * MICRO), 100);
+    // Three spins for each trial, and a trial in each half millisecond.
+    assert!((25..=35).contains(&count(50 * MICRO)));
+    assert!(count(200 * MICRO) <= 3);
+    assert!(count(10 * MICRO) >= 99);
 }
 
 #[test]
