@@ -31,37 +31,48 @@ const TABLES: [Table; 6] = [
     controls::CONTROLS,
 ];
 
-fn main() {
-    common::serve_child(|(table, row, column): (usize, usize, usize)| {
-        (TABLES[table].measure)(TABLES[table].rows[row], column)
-    });
-    let args = Args::parse();
-    for (index, table) in TABLES
-        .iter()
-        .enumerate()
-        .filter(|(_, table)| args.wants(table.name))
-    {
-        let cells = (0..table.rows.len())
-            .flat_map(|row| (0..table.columns.len()).map(move |column| (index, row, column)));
-        let mut commands: Vec<_> = cells.map(|cell| common::child(&cell, false)).collect();
-        let readings = common::interleave::<f64>(&mut commands, args.rounds);
-        let medians: Vec<f64> = readings
+impl Table {
+    /// The medians of some cells, run in turns.
+    fn medians(&self, cells: &[(usize, usize)], rounds: usize) -> Vec<f64> {
+        let child =
+            |&(row, column): &(usize, usize)| common::child(&(self.name, row, column), false);
+        let mut commands: Vec<_> = cells.iter().map(child).collect();
+        let readings = common::interleave::<f64>(&mut commands, rounds);
+        readings
             .iter()
             .map(|times| median(times, |&time| time))
-            .collect();
+            .collect()
+    }
 
+    /// The machine's speed drifts within seconds, so only what is to be compared runs in turns:
+    /// a cell with the first of its column, or else the cells of a row.
+    fn row(&self, row: usize, rounds: usize) -> Vec<String> {
+        let cells = (0..self.columns.len()).map(|column| (row, column));
+        if !self.is_relative {
+            return self
+                .medians(&cells.collect::<Vec<_>>(), rounds)
+                .into_iter()
+                .map(short)
+                .collect();
+        }
+        let against_first = |(row, column): (usize, usize)| {
+            let times = self.medians(&[(row, column), (0, column)], rounds);
+            format!("{:.2} ({})", times[0] / times[1], short(times[0]))
+        };
+        cells.map(against_first).collect()
+    }
+}
+
+fn main() {
+    common::serve_child(|(name, row, column): (String, usize, usize)| {
+        let table = TABLES.iter().find(|table| table.name == name).unwrap();
+        (table.measure)(table.rows[row], column)
+    });
+    let args = Args::parse();
+    for table in TABLES.iter().filter(|table| args.wants(table.name)) {
         print_header(table.name, &[&[table.title], table.columns].concat());
-        for (name, times) in table.rows.iter().zip(medians.chunks(table.columns.len())) {
-            let cell = |(&time, first): (&f64, &f64)| match table.is_relative {
-                true => format!("{} ({:.2})", short(time), time / first),
-                false => short(time),
-            };
-            print_row(
-                &[name.to_string()]
-                    .into_iter()
-                    .chain(times.iter().zip(&medians).map(cell))
-                    .collect::<Vec<_>>(),
-            );
+        for (row, name) in table.rows.iter().enumerate() {
+            print_row(&[vec![name.to_string()], table.row(row, args.rounds)].concat());
         }
     }
 }
@@ -76,5 +87,5 @@ pub fn time_batches(mut batch: impl FnMut() -> usize) -> f64 {
         start.elapsed().as_nanos() as f64 / tasks as f64
     };
     run_for(30);
-    run_for(200)
+    run_for(120)
 }

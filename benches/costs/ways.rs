@@ -12,7 +12,7 @@ const COLUMNS: &[&str] = &["1 handler", "64 handlers", "a plain thread"];
 
 pub const WAYS: Table = Table {
     name: "ways in",
-    title: "ns a task, one at a time (times the first row)",
+    title: "one task at a time: times the first row (ns)",
     rows: &[
         "spawn_bounded",
         "spawn_blocking",
@@ -34,7 +34,7 @@ pub const WAYS: Table = Table {
 
 pub const FEATURES: Table = Table {
     name: "features",
-    title: "ns a task (times the first row)",
+    title: "times the first row (ns a task)",
     rows: &[
         "nothing on",
         "an unread event stream",
