@@ -59,6 +59,7 @@ pub(super) struct Sim {
     /// Seats of which a probe says the opposite.
     pub(super) exceptions: Vec<SeatId>,
     signalled: Vec<SeatId>,
+    steps: usize,
 }
 
 impl Sim {
@@ -79,6 +80,7 @@ impl Sim {
             probe: Some(true),
             exceptions: Vec::new(),
             signalled: Vec::new(),
+            steps: 0,
         }
     }
 
@@ -240,6 +242,8 @@ impl Sim {
 
     /// Takes one step towards the time `end`, with no task ending. False once it is there.
     pub(super) fn step_until(&mut self, end: Nanos, chores: &[Chore]) -> bool {
+        self.steps += 1;
+        assert!(self.steps < 300_000, "the test would never end");
         if let Some(&seat) = self.ready().first() {
             self.step(seat);
         } else if !chores.iter().any(|&chore| self.ring(chore)) {
@@ -259,10 +263,7 @@ impl Sim {
     /// Lets time pass with no task ending.
     pub(super) fn pass(&mut self, span: Nanos) {
         let end = self.now + span;
-        let steps = (0..200_000)
-            .take_while(|_| self.step_until(end, &Chore::ALL))
-            .count();
-        assert!(steps < 200_000, "busy loop");
+        while self.step_until(end, &Chore::ALL) {}
     }
 
     /// Runs `count` tasks that each take `length`, keeping `backlog` more in line.
