@@ -39,7 +39,11 @@ impl Offload for Tokio {
             Some(permits) => Arc::clone(permits).acquire_owned().await.ok(),
             None => None,
         };
-        self.query(move || (work(), drop(permit)).0).await
+        self.query(move || {
+            let _permit = permit;
+            work()
+        })
+        .await
     }
 
     async fn query<R: Send + 'static>(

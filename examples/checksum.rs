@@ -118,7 +118,11 @@ async fn main() -> anyhow::Result<ExitCode> {
         files(dir.as_deref()).try_for_each(|entry| found.blocking_send(entry).ok())
     });
     let (hashed, to_print) = mpsc::channel(BUFFERED);
-    let printer = spawn_blocking(move || (print(to_print, &bar), bar.finish_and_clear()).0);
+    let printer = spawn_blocking(move || {
+        let printed = print(to_print, &bar);
+        bar.finish_and_clear();
+        printed
+    });
 
     // Each running task holds an open file, so stay well under the usual limit of 256.
     let pool = Pool::builder().name("checksum").max_threads(32).build()?;

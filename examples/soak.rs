@@ -122,11 +122,8 @@ async fn one_operation(pool: &Pool, random: &mut Rng) {
         980..982 => {
             let (inner, child) = (pool.clone(), Token::new(random));
             pool.spawn_bounded(move || {
-                (
-                    task(),
-                    futures::executor::block_on(inner.spawn_bounded(|| child.run())),
-                )
-                    .0
+                let _ = futures::executor::block_on(inner.spawn_bounded(|| child.run()));
+                task()
             })
         }
         982 => return reconfigure(pool, random),
@@ -260,13 +257,13 @@ fn main() {
             );
         }
         // The slack covers the allocator's arenas, and threads that are still on their way out.
-        let mut limits = baseline.get_or_insert(now).iter().zip([64 << 10, 64, 8]);
-        assert!(
-            now.iter().all(|now| limits
-                .next()
-                .is_some_and(|(first, slack)| *now <= first + slack)),
-            "growth: {now:?}"
-        );
+        let first = baseline.get_or_insert(now);
+        for (index, slack) in [64 << 10, 64, 8].into_iter().enumerate() {
+            assert!(
+                now[index] <= first[index] + slack,
+                "grew from {first:?} to {now:?}"
+            );
+        }
         if is_over {
             break;
         }

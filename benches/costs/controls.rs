@@ -128,7 +128,11 @@ fn measure(call: &str, column: usize) -> f64 {
             "stats" => time(|| pool.stats()),
             "running_tasks" => time(|| pool.running_tasks()),
             "measured_load" => time(|| pool.measured_load()),
-            "shutdown" => (time(|| pool.shutdown()), held = Held::new(length, policy)).0,
+            "shutdown" => {
+                let took = time(|| pool.shutdown());
+                held = Held::new(length, policy);
+                took
+            }
             "shutdown_now" => {
                 (
                     time(|| pool.shutdown_now()),

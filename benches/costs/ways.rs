@@ -93,7 +93,10 @@ fn measure(way: &str, column: usize) -> f64 {
     const TASKS: usize = 1_000;
     let way = WAYS.rows.iter().position(|&row| row == way).unwrap_or(0);
     let Some(&handlers) = [1, 64].get(column) else {
-        return time_batches(|| (block_on(call(way, TASKS)), TASKS).1);
+        return time_batches(|| {
+            block_on(call(way, TASKS));
+            TASKS
+        });
     };
     let runtime = tokio::runtime::Runtime::new().unwrap();
     time_batches(|| {

@@ -78,9 +78,14 @@ async fn main() -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind(args.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
     println!("listening on http://{}", listener.local_addr()?);
+    let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let grace_ends = async {
+        stop.cancelled().await;
+        tokio::time::sleep(GRACE).await;
+    };
     tokio::select! {
-        served = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned()) => served?,
-        () = async { stop.cancelled().await; tokio::time::sleep(GRACE).await } => tracing::warn!("closing slow connections"),
+        served = server => served?,
+        () = grace_ends => tracing::warn!("closing slow connections"),
     }
     for pool in pools.both() {
         pool.shutdown();

@@ -146,11 +146,8 @@ where
                 break;
             };
             *this.cut_short = room.is_err() && source.size_hint().1 != Some(0);
-            match if room.is_ok() {
-                source.poll_next(cx)
-            } else {
-                Poll::Ready(None)
-            } {
+            let next = room.map_or(Poll::Ready(None), |_| source.poll_next(cx));
+            match next {
                 Poll::Pending => break,
                 Poll::Ready(None) => this.source.set(None),
                 Poll::Ready(Some(item)) => {

@@ -109,7 +109,11 @@ fn signal() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
             state.1.wait();
         }
     };
-    (wait, move || (other.0.store(1, SeqCst), other.1.notify()).1)
+    let release = move || {
+        other.0.store(1, SeqCst);
+        other.1.notify();
+    };
+    (wait, release)
 }
 
 fn chore_after_a_while(pool: &Pool, chore: Chore) {

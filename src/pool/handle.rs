@@ -2,7 +2,6 @@
 
 use super::EngineRef;
 use super::prompt::Prompt;
-
 use crate::error::TaskError;
 use crate::runtime::join_error;
 use crate::task::{Flag, Joinable, TaskId, TaskRef};

@@ -3,7 +3,6 @@
 use super::{Call, JoinHandle, Permit, Pool, Reserve, Submit};
 use crate::error::Refused;
 use crate::task::{Kind, Options};
-
 use std::time::Duration;
 
 /// Options for one task, from [`Pool::task`]. End with any of the pool's submitting calls.

@@ -33,26 +33,52 @@ const _: fn() = || {
     let _: fn(JoinError) -> tokio::task::JoinError = |error| error;
 };
 
-tests! {
-    async fn errors_go_into_a_boxed_error_whatever_they_hold() {
-        let (pool, not_sync) = (pool(1, 0), Cell::new(0));
-        let panicked: Box<dyn Error + Send + Sync> = pool.spawn_bounded(explode).outcome().await.unwrap_err().into();
-        assert_eq!(panicked.to_string(), "the task panicked with message \"boom\"");
-        let _permit = pool.try_reserve().unwrap();
-        let refused: Box<dyn Error + Send + Sync> = pool.try_submit(move || not_sync.get()).unwrap_err().into();
-        assert_eq!(refused.to_string(), "the pool is full");
-    }
+#[apply(guarded)]
+async fn errors_go_into_a_boxed_error_whatever_they_hold() {
+    let (pool, not_sync) = (pool(1, 0), Cell::new(0));
+    let panicked: Box<dyn Error + Send + Sync> = pool
+        .spawn_bounded(explode)
+        .outcome()
+        .await
+        .unwrap_err()
+        .into();
+    assert_eq!(
+        panicked.to_string(),
+        "the task panicked with message \"boom\""
+    );
+    let _permit = pool.try_reserve().unwrap();
+    let refused: Box<dyn Error + Send + Sync> =
+        pool.try_submit(move || not_sync.get()).unwrap_err().into();
+    assert_eq!(refused.to_string(), "the pool is full");
+}
 
-    fn ids_are_unique_across_threads() {
-        let pool = pool(1, 0);
-        let ids = || (0..3_000).map(|_| pool.spawn_blocking(|| ()).id()).collect::<Vec<_>>();
-        let all = std::thread::scope(|scope| [scope.spawn(ids), scope.spawn(ids)].map(|it| it.join().unwrap()));
-        assert_eq!(all.concat().into_iter().collect::<std::collections::HashSet<_>>().len(), 6_000);
-    }
+#[apply(guarded)]
+fn ids_are_unique_across_threads() {
+    let pool = pool(1, 0);
+    let ids = || {
+        (0..3_000)
+            .map(|_| pool.spawn_blocking(|| ()).id())
+            .collect::<Vec<_>>()
+    };
+    let all = std::thread::scope(|scope| {
+        [scope.spawn(ids), scope.spawn(ids)].map(|it| it.join().unwrap())
+    });
+    assert_eq!(
+        all.concat()
+            .into_iter()
+            .collect::<std::collections::HashSet<_>>()
+            .len(),
+        6_000
+    );
+}
 
-    fn any_executor_can_await_a_task_with_no_runtime_present() {
-        let task = spawn_bounded(|| tokio::runtime::Handle::try_current().is_err());
-        assert!(futures::executor::block_on(task).unwrap());
-        assert!(futures::executor::block_on(spawn_blocking(explode)).unwrap_err().is_panic());
-    }
+#[apply(guarded)]
+fn any_executor_can_await_a_task_with_no_runtime_present() {
+    let task = spawn_bounded(|| tokio::runtime::Handle::try_current().is_err());
+    assert!(futures::executor::block_on(task).unwrap());
+    assert!(
+        futures::executor::block_on(spawn_blocking(explode))
+            .unwrap_err()
+            .is_panic()
+    );
 }

@@ -1,8 +1,5 @@
 //! The crate's promises, a file for each. They share one binary, which keeps the build short.
 
-#[macro_use]
-mod support;
-
 mod abort;
 mod adapters;
 mod api;
@@ -23,4 +20,5 @@ mod resize;
 mod shutdown;
 mod spans;
 mod stats;
+mod support;
 mod user_code;

@@ -21,7 +21,12 @@ fn depth(pool: &Pool, levels: usize) -> usize {
 async fn in_a_full_pool<R: Send + 'static>(parent: impl FnOnce(Pool) -> R + Send + 'static) -> R {
     let (pool, gate, log) = (pool(1, 2), Gate::default(), Log::default());
     let (inner, wait, done) = (pool.clone(), gate.task(), log.task(0));
-    let parent = pool.spawn_bounded(move || (wait(), parent(inner), done()).1);
+    let parent = pool.spawn_bounded(move || {
+        wait();
+        let result = parent(inner);
+        done();
+        result
+    });
     let others: Vec<_> = (1..5)
         .map(|number| pool.spawn_bounded(log.task(number)))
         .collect();
@@ -38,94 +43,110 @@ async fn in_a_full_pool<R: Send + 'static>(parent: impl FnOnce(Pool) -> R + Send
     result
 }
 
-tests! {
-    async fn a_chain_of_any_depth_finishes() {
-        assert_eq!(in_a_full_pool(|pool| depth(&pool, 50)).await, 50);
-    }
+#[apply(guarded)]
+async fn a_chain_of_any_depth_finishes() {
+    assert_eq!(in_a_full_pool(|pool| depth(&pool, 50)).await, 50);
+}
 
-    async fn submit_and_reserve_borrow_too() {
-        let sum = in_a_full_pool(|pool| {
-            block_on(async {
-                drop(pool.reserve().await.unwrap());
-                let submitted = pool.submit(|| 1).await.unwrap().await.unwrap();
-                submitted + pool.reserve().await.unwrap().spawn(|| 2).await.unwrap()
-            })
-        });
-        assert_eq!(sum.await, 3);
-    }
+#[apply(guarded)]
+async fn submit_and_reserve_borrow_too() {
+    let sum = in_a_full_pool(|pool| {
+        block_on(async {
+            drop(pool.reserve().await.unwrap());
+            let submitted = pool.submit(|| 1).await.unwrap().await.unwrap();
+            submitted + pool.reserve().await.unwrap().spawn(|| 2).await.unwrap()
+        })
+    });
+    assert_eq!(sum.await, 3);
+}
 
-    async fn many_children_take_the_loan_one_at_a_time() {
-        let running = in_a_full_pool(|pool| {
-            let child = |_| {
-                let inner = pool.clone();
-                pool.spawn_bounded(move || inner.stats().running)
-            };
-            block_on(join_all((0..100).map(child)))
-        });
-        assert_eq!(running.await, [2; 100]);
-    }
+#[apply(guarded)]
+async fn many_children_take_the_loan_one_at_a_time() {
+    let running = in_a_full_pool(|pool| {
+        let child = |_| {
+            let inner = pool.clone();
+            pool.spawn_bounded(move || inner.stats().running)
+        };
+        block_on(join_all((0..100).map(child)))
+    });
+    assert_eq!(running.await, [2; 100]);
+}
 
-    async fn a_stream_adapter_works_inside_a_task() {
-        let count = in_a_full_pool(|pool| block_on(pool.map(futures::stream::iter(0..20), |_| ()).count()));
-        assert_eq!(count.await, 20);
-    }
+#[apply(guarded)]
+async fn a_stream_adapter_works_inside_a_task() {
+    let count =
+        in_a_full_pool(|pool| block_on(pool.map(futures::stream::iter(0..20), |_| ()).count()));
+    assert_eq!(count.await, 20);
+}
 
-    async fn every_worker_may_wait_at_once_under_any_growth_rule() {
-        for growth in [Growth::Adaptive, Growth::Threshold(1.0)] {
-            let pool = limits(4, 50).core_threads(1).growth(growth).build().unwrap();
-            let parent = |_| {
-                let inner = pool.clone();
-                pool.spawn_bounded(move || depth(&inner, 3))
-            };
-            assert_eq!(join_all((0..40).map(parent)).await, [3; 40]);
-        }
+#[apply(guarded)]
+async fn every_worker_may_wait_at_once_under_any_growth_rule() {
+    for growth in [Growth::Adaptive, Growth::Threshold(1.0)] {
+        let pool = limits(4, 50)
+            .core_threads(1)
+            .growth(growth)
+            .build()
+            .unwrap();
+        let parent = |_| {
+            let inner = pool.clone();
+            pool.spawn_bounded(move || depth(&inner, 3))
+        };
+        assert_eq!(join_all((0..40).map(parent)).await, [3; 40]);
     }
+}
 
-    async fn a_wait_for_another_pool_borrows_nothing() {
-        let (one, other) = (pool(1, 0), pool(1, 0));
-        let (gate, inner) = (Gate::holding(&other, 1), other.clone());
-        let task = one.spawn_bounded(move || block_on(inner.spawn_bounded(|| 1)).unwrap());
-        until(|| gauges(&other)[2] == 1);
+#[apply(guarded)]
+async fn a_wait_for_another_pool_borrows_nothing() {
+    let (one, other) = (pool(1, 0), pool(1, 0));
+    let (gate, inner) = (Gate::holding(&other, 1), other.clone());
+    let task = one.spawn_bounded(move || block_on(inner.spawn_bounded(|| 1)).unwrap());
+    until(|| gauges(&other)[2] == 1);
+    linger();
+    assert_eq!(gauges(&other), [1, 0, 1, 0]);
+    gate.open();
+    assert_eq!(task.await.unwrap(), 1);
+}
+
+#[apply(guarded)]
+async fn a_borrowed_permit_leaves_the_place_free_to_lend() {
+    let sum = in_a_full_pool(|pool| {
+        block_on(async {
+            let (first, permit) = (pool.spawn_bounded(|| 1), pool.reserve().await.unwrap());
+            let second_permit = pending(pool.reserve());
+            let first = first.await.unwrap();
+            let second = permit.spawn(|| 2);
+            drop(second_permit.await);
+            first + second.await.unwrap()
+        })
+    });
+    assert_eq!(sum.await, 3);
+}
+
+#[apply(guarded)]
+async fn a_handle_that_was_first_polled_elsewhere_borrows_too() {
+    let (pool, (sender, receiver)) = (pool(1, 0), std::sync::mpsc::channel());
+    let parent = pool.spawn_bounded(move || block_on(receiver.recv().unwrap()));
+    let child = pool.spawn_bounded(|| 1);
+    sender
+        .send(pending(futures::FutureExt::shared(async {
+            child.await.unwrap()
+        })))
+        .unwrap();
+    assert_eq!(parent.await.unwrap(), 1);
+}
+
+#[apply(guarded)]
+async fn a_wait_that_is_given_up_borrows_nothing() {
+    let (pool, gate, ran) = (pool(1, 4), Gate::default(), Counter::default());
+    let (inner, wait, abandoned) = (pool.clone(), gate.task(), ran.clone());
+    let parent = pool.spawn_bounded(move || {
+        let borrower = pending(inner.spawn_blocking(wait));
+        drop(pending(inner.spawn_blocking(abandoned.task())));
+        drop(gate);
+        block_on(borrower).unwrap();
         linger();
-        assert_eq!(gauges(&other), [1, 0, 1, 0]);
-        gate.open();
-        assert_eq!(task.await.unwrap(), 1);
-    }
-
-    async fn a_borrowed_permit_leaves_the_place_free_to_lend() {
-        let sum = in_a_full_pool(|pool| {
-            block_on(async {
-                let (first, permit) = (pool.spawn_bounded(|| 1), pool.reserve().await.unwrap());
-                let second_permit = pending(pool.reserve());
-                let first = first.await.unwrap();
-                let second = permit.spawn(|| 2);
-                drop(second_permit.await);
-                first + second.await.unwrap()
-            })
-        });
-        assert_eq!(sum.await, 3);
-    }
-
-    async fn a_handle_that_was_first_polled_elsewhere_borrows_too() {
-        let (pool, (sender, receiver)) = (pool(1, 0), std::sync::mpsc::channel());
-        let parent = pool.spawn_bounded(move || block_on(receiver.recv().unwrap()));
-        let child = pool.spawn_bounded(|| 1);
-        sender.send(pending(futures::FutureExt::shared(async { child.await.unwrap() }))).unwrap();
-        assert_eq!(parent.await.unwrap(), 1);
-    }
-
-    async fn a_wait_that_is_given_up_borrows_nothing() {
-        let (pool, gate, ran) = (pool(1, 4), Gate::default(), Counter::default());
-        let (inner, wait, abandoned) = (pool.clone(), gate.task(), ran.clone());
-        let parent = pool.spawn_bounded(move || {
-            let borrower = pending(inner.spawn_blocking(wait));
-            drop(pending(inner.spawn_blocking(abandoned.task())));
-            drop(gate);
-            block_on(borrower).unwrap();
-            linger();
-            abandoned.get()
-        });
-        assert_eq!(parent.await.unwrap(), 0);
-        ran.reaches(1);
-    }
+        abandoned.get()
+    });
+    assert_eq!(parent.await.unwrap(), 0);
+    ran.reaches(1);
 }

@@ -5,76 +5,117 @@ use futures::StreamExt;
 use spawn_bounded::{Event, Pool};
 use std::io::{Error, ErrorKind};
 
-tests! {
-    async fn queued_work_runs_once_a_thread_can_be_had_and_the_pool_reaches_max() {
-        let attempts = Counter::default();
-        let handler = move |worker: spawn_bounded::Worker| match attempts.add() {
-            0..3 | 7 => Err(Error::new(ErrorKind::WouldBlock, "out of threads")),
-            3 => Ok(()),
-            4 => std::panic::resume_unwind(Box::new("boom")),
-            _ => std::thread::Builder::new().spawn(|| worker.run()).map(drop),
-        };
-        let pool = limits(4, 0).spawn_handler(handler).build().unwrap();
-        let events = pool.events();
-        drop(Gate::holding(&pool, 4));
-        assert_eq!((outcomes(&pool), pool.stats().peak_threads), ([4, 0, 0, 0], 4));
-        drop(pool);
+#[apply(guarded)]
+async fn queued_work_runs_once_a_thread_can_be_had_and_the_pool_reaches_max() {
+    let attempts = Counter::default();
+    let handler = move |worker: spawn_bounded::Worker| match attempts.add() {
+        0..3 | 7 => Err(Error::new(ErrorKind::WouldBlock, "out of threads")),
+        3 => Ok(()),
+        4 => std::panic::resume_unwind(Box::new("boom")),
+        _ => std::thread::Builder::new().spawn(|| worker.run()).map(drop),
+    };
+    let pool = limits(4, 0).spawn_handler(handler).build().unwrap();
+    let events = pool.events();
+    drop(Gate::holding(&pool, 4));
+    assert_eq!(
+        (outcomes(&pool), pool.stats().peak_threads),
+        ([4, 0, 0, 0], 4)
+    );
+    drop(pool);
 
-        let cause = async |event| match event {
-            Event::ThreadRefused(error) => Some(error.to_string()),
-            _ => None,
-        };
-        let causes: Vec<String> = events.filter_map(cause).collect().await;
-        let count = |part: &str| causes.iter().filter(|cause| cause.contains(part)).count();
-        assert_eq!([count("out of threads"), count("dropped the worker"), count("boom")], [4, 1, 1]);
+    let cause = async |event| match event {
+        Event::ThreadRefused(error) => Some(error.to_string()),
+        _ => None,
+    };
+    let causes: Vec<String> = events.filter_map(cause).collect().await;
+    let count = |part: &str| causes.iter().filter(|cause| cause.contains(part)).count();
+    assert_eq!(
+        [
+            count("out of threads"),
+            count("dropped the worker"),
+            count("boom")
+        ],
+        [4, 1, 1]
+    );
+}
+
+#[apply(guarded)]
+async fn a_refusal_that_cannot_heal_fails_the_tasks_with_its_cause() {
+    let pool =
+        limits(1, 1).spawn_handler(|_| Err(Error::new(ErrorKind::Unsupported, "no threads here")));
+    let pool = pool.build().unwrap();
+    for task in [(); 5].map(|()| pool.spawn_bounded(|| ())) {
+        assert!(
+            task.await
+                .unwrap_err()
+                .to_string()
+                .contains("no threads here")
+        );
     }
+    pool.shutdown();
+    pool.terminated().await;
+}
 
-    async fn a_refusal_that_cannot_heal_fails_the_tasks_with_its_cause() {
-        let pool = limits(1, 1).spawn_handler(|_| Err(Error::new(ErrorKind::Unsupported, "no threads here")));
-        let pool = pool.build().unwrap();
-        for task in [(); 5].map(|()| pool.spawn_bounded(|| ())) {
-            assert!(task.await.unwrap_err().to_string().contains("no threads here"));
-        }
-        pool.shutdown();
-        pool.terminated().await;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[apply(guarded)]
+fn an_impossible_stack_size_is_an_error_at_once() {
+    for bytes in [usize::MAX, 1 << 60] {
+        let error = Pool::builder()
+            .stack_size(bytes)
+            .build()
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains(&format!("stack_size = {bytes}")), "{error}");
     }
+}
 
-    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
-    fn an_impossible_stack_size_is_an_error_at_once() {
-        for bytes in [usize::MAX, 1 << 60] {
-            let error = Pool::builder().stack_size(bytes).build().unwrap_err().to_string();
-            assert!(error.contains(&format!("stack_size = {bytes}")), "{error}");
-        }
+/// A limit on address space refuses every thread with a default stack: ours, housekeeping's
+/// and tokio's. Unlike a limit on processes, it binds root too.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[apply(guarded)]
+fn with_every_thread_refused_work_waits_and_then_runs() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    if passed_alone(&[("RUST_MIN_STACK", "1073741824"), ("RUST_BACKTRACE", "0")]) {
+        return;
     }
+    let (pool, runtime, usual) = (
+        pool(2, 0),
+        current_thread().build().unwrap(),
+        getrlimit(Resource::As),
+    );
+    let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let in_use = pages.split(' ').next().unwrap().parse::<u64>().unwrap()
+        * rustix::param::page_size() as u64;
+    setrlimit(
+        Resource::As,
+        Rlimit {
+            current: Some(in_use + (256 << 20)),
+            ..usual
+        },
+    )
+    .unwrap();
 
-    /// A limit on address space refuses every thread with a default stack: ours, housekeeping's
-    /// and tokio's. Unlike a limit on processes, it binds root too.
-    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
-    fn with_every_thread_refused_work_waits_and_then_runs() {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        if passed_alone(&[("RUST_MIN_STACK", "1073741824"), ("RUST_BACKTRACE", "0")]) {
-            return;
-        }
-        let (pool, runtime, usual) = (pool(2, 0), current_thread().build().unwrap(), getrlimit(Resource::As));
-        let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
-        let in_use = pages.split(' ').next().unwrap().parse::<u64>().unwrap() * rustix::param::page_size() as u64;
-        setrlimit(Resource::As, Rlimit { current: Some(in_use + (256 << 20)), ..usual }).unwrap();
+    let ran = Counter::default();
+    let count = ran.task();
+    runtime.block_on(async {
+        let mut task = pool.spawn_bounded(tokio::runtime::Handle::current);
+        assert!(tokio::time::timeout(20 * MS, &mut task).await.is_err());
+        assert_eq!(gauges(&pool), [0, 1, 0, 0]);
+        setrlimit(Resource::As, usual).unwrap();
+        assert_eq!(task.await.unwrap().id(), runtime.handle().id());
 
-        let ran = Counter::default();
-        let count = ran.task();
-        runtime.block_on(async {
-            let mut task = pool.spawn_bounded(tokio::runtime::Handle::current);
-            assert!(tokio::time::timeout(20 * MS, &mut task).await.is_err());
-            assert_eq!(gauges(&pool), [0, 1, 0, 0]);
-            setrlimit(Resource::As, usual).unwrap();
-            assert_eq!(task.await.unwrap().id(), runtime.handle().id());
-
-            let gate = Gate::holding(&pool, 2);
-            assert!(pool.task().start_within(MS).spawn_bounded(|| ()).await.is_err(), "housekeeping works");
-            pool.spawn_blocking(move || (linger(), count()));
-            gate.open();
-        });
-        drop(runtime);
-        assert_eq!(ran.get(), 1, "the runtime's drop waits again");
-    }
+        let gate = Gate::holding(&pool, 2);
+        assert!(
+            pool.task()
+                .start_within(MS)
+                .spawn_bounded(|| ())
+                .await
+                .is_err(),
+            "housekeeping works"
+        );
+        pool.spawn_blocking(move || (linger(), count()));
+        gate.open();
+    });
+    drop(runtime);
+    assert_eq!(ran.get(), 1, "the runtime's drop waits again");
 }

@@ -3,73 +3,102 @@
 use crate::support::*;
 use spawn_bounded::WhenFull;
 
-tests! {
-    async fn the_histograms_keep_the_three_times_apart_and_outlive_their_workers() {
-        let pool = pool(1, 1);
-        let gate = Gate::holding(&pool, 1);
-        let tasks = [(); 2].map(|()| pool.spawn_bounded(|| ()));
-        std::thread::sleep(8 * MS);
-        gate.open();
-        join_all(tasks).await;
-        let live = pool.stats();
-        for histogram in [&live.admission_wait, &live.queue_wait, &live.run_time] {
-            assert!(histogram.count() == 3 && histogram.percentile(99.0) >= 8 * MS, "{histogram:?}");
-        }
-        assert!(live.admission_wait.percentile(50.0).is_zero());
-        pool.shutdown();
-        pool.terminated().await;
-        assert_eq!(pool.stats().run_time, live.run_time);
+#[apply(guarded)]
+async fn the_histograms_keep_the_three_times_apart_and_outlive_their_workers() {
+    let pool = pool(1, 1);
+    let gate = Gate::holding(&pool, 1);
+    let tasks = [(); 2].map(|()| pool.spawn_bounded(|| ()));
+    std::thread::sleep(8 * MS);
+    gate.open();
+    join_all(tasks).await;
+    let live = pool.stats();
+    for histogram in [&live.admission_wait, &live.queue_wait, &live.run_time] {
+        assert!(
+            histogram.count() == 3 && histogram.percentile(99.0) >= 8 * MS,
+            "{histogram:?}"
+        );
     }
+    assert!(live.admission_wait.percentile(50.0).is_zero());
+    pool.shutdown();
+    pool.terminated().await;
+    assert_eq!(pool.stats().run_time, live.run_time);
+}
 
-    fn running_tasks_are_listed_oldest_first() {
-        let (pool, gate) = (limits(2, 1).name("io").build().unwrap(), Gate::default());
-        let (first, line) = (pool.task().name("first").spawn_blocking(gate.task()), line!());
-        gate.arrived.reaches(1);
-        std::thread::sleep(MS);
-        (0..2).for_each(|_| drop(pool.spawn_blocking(gate.task())));
-        gate.arrived.reaches(2);
+#[apply(guarded)]
+fn running_tasks_are_listed_oldest_first() {
+    let (pool, gate) = (limits(2, 1).name("io").build().unwrap(), Gate::default());
+    let named = pool.task().name("first");
+    let (first, line) = (named.spawn_blocking(gate.task()), line!());
+    gate.arrived.reaches(1);
+    std::thread::sleep(MS);
+    (0..2).for_each(|_| drop(pool.spawn_blocking(gate.task())));
+    gate.arrived.reaches(2);
 
-        let [older, newer] = pool.running_tasks().try_into().unwrap();
-        assert_eq!((older.id, older.name.as_deref(), older.location.line()), (first.id(), Some("first"), line));
-        assert!(older.age > newer.age && newer.name.is_none() && newer.thread.name().unwrap().starts_with("io-"));
-        assert_eq!((pool.stats().threads, pool.stats().idle), (2, 0));
-    }
+    let [older, newer] = pool.running_tasks().try_into().unwrap();
+    assert_eq!(
+        (older.id, older.name.as_deref(), older.location.line()),
+        (first.id(), Some("first"), line)
+    );
+    assert!(
+        older.age > newer.age
+            && newer.name.is_none()
+            && newer.thread.name().unwrap().starts_with("io-")
+    );
+    assert_eq!((pool.stats().threads, pool.stats().idle), (2, 0));
+}
 
-    async fn after_a_random_mix_the_gauges_are_zero_and_the_outcomes_add_up() {
-        let (pool, ran) = (pool(3, 6), Counter::default());
-        let (mut random, mut handles) = (fastrand::Rng::with_seed(7), Vec::new());
-        for _ in 0..20_000 {
-            let (count, panics) = (ran.task(), random.u8(..10) == 0);
-            let task = move || (count(), panics.then(explode)).0;
-            match random.u8(..10) {
-                0 => handles.extend(pool.try_submit(task)),
-                1 => handles.push(pool.task().start_within(MS * random.u32(..2)).spawn_bounded(task)),
-                2 => pool.spawn_blocking(task).abort(),
-                3 => drop(poll_with(&mut pool.spawn_bounded(task), &waker_from(|| ()))),
-                4 => handles.push(pool.reserve().await.unwrap().spawn(task)),
-                5 => {
-                    let policy = [WhenFull::Wait, WhenFull::Reject, WhenFull::DropOldest][random.usize(..3)];
-                    let max = random.usize(1..5);
-                    pool.reconfigure(|config| (config.max_threads, config.when_full) = (max, policy)).unwrap();
-                }
-                _ => handles.push(pool.spawn_bounded(task)),
+#[apply(guarded)]
+async fn after_a_random_mix_the_gauges_are_zero_and_the_outcomes_add_up() {
+    let (pool, ran) = (pool(3, 6), Counter::default());
+    let (mut random, mut handles) = (fastrand::Rng::with_seed(7), Vec::new());
+    for _ in 0..20_000 {
+        let (count, panics) = (ran.task(), random.u8(..10) == 0);
+        let task = move || {
+            count();
+            if panics {
+                explode();
             }
+        };
+        match random.u8(..10) {
+            0 => handles.extend(pool.try_submit(task)),
+            1 => handles.push(
+                pool.task()
+                    .start_within(MS * random.u32(..2))
+                    .spawn_bounded(task),
+            ),
+            2 => pool.spawn_blocking(task).abort(),
+            3 => drop(poll_with(&mut pool.spawn_bounded(task), &waker_from(|| ()))),
+            4 => handles.push(pool.reserve().await.unwrap().spawn(task)),
+            5 => {
+                let policy =
+                    [WhenFull::Wait, WhenFull::Reject, WhenFull::DropOldest][random.usize(..3)];
+                let max = random.usize(1..5);
+                pool.reconfigure(|config| (config.max_threads, config.when_full) = (max, policy))
+                    .unwrap();
+            }
+            _ => handles.push(pool.spawn_bounded(task)),
         }
-        futures::future::join_all(handles).await;
-        let outcomes = outcomes(&pool);
-        assert!(outcomes.iter().all(|&count| count > 0), "{outcomes:?}");
-        assert_eq!([outcomes[0] + outcomes[1], pool.stats().run_time.count()], [ran.get() as u64; 2]);
     }
+    futures::future::join_all(handles).await;
+    let outcomes = outcomes(&pool);
+    assert!(outcomes.iter().all(|&count| count > 0), "{outcomes:?}");
+    assert_eq!(
+        [outcomes[0] + outcomes[1], pool.stats().run_time.count()],
+        [ran.get() as u64; 2]
+    );
+}
 
-    async fn a_pool_gives_sizing_advice_from_what_it_measured() {
-        let pool = pool(4, 100);
-        assert_eq!(pool.measured_load(), None);
-        let gate = Gate::holding(&pool, 4);
-        let tasks: Vec<_> = (0..20).map(|_| pool.spawn_bounded(|| std::thread::sleep(MS))).collect();
-        gate.open();
-        join_all(tasks).await;
-        let load = pool.measured_load().unwrap();
-        assert!(load.burst == 20 && load.tasks_per_second > 0.0 && load.mean_task_time >= MS / 2);
-        assert_eq!(load.to_config().unwrap().queue_capacity, 40);
-    }
+#[apply(guarded)]
+async fn a_pool_gives_sizing_advice_from_what_it_measured() {
+    let pool = pool(4, 100);
+    assert_eq!(pool.measured_load(), None);
+    let gate = Gate::holding(&pool, 4);
+    let tasks: Vec<_> = (0..20)
+        .map(|_| pool.spawn_bounded(|| std::thread::sleep(MS)))
+        .collect();
+    gate.open();
+    join_all(tasks).await;
+    let load = pool.measured_load().unwrap();
+    assert!(load.burst == 20 && load.tasks_per_second > 0.0 && load.mean_task_time >= MS / 2);
+    assert_eq!(load.to_config().unwrap().queue_capacity, 40);
 }

@@ -15,21 +15,21 @@ pub const MS: Duration = Duration::from_millis(1);
 /// A time that no test waits for.
 pub const HOUR: Duration = Duration::from_secs(3600);
 
-/// Declares tests that fail if they hang. An `async` one runs on a runtime of its own.
-macro_rules! tests {
-    () => {};
-    ($(#[$meta:meta])* async fn $name:ident() $body:block $($rest:tt)*) => {
-        tests! { $(#[$meta])* fn $name() { crate::support::runtime().block_on(async $body) } $($rest)* }
+/// `#[apply(guarded)]` makes a test that fails if it hangs. An `async` one gets a runtime of its own.
+macro_rules! guarded {
+    ($(#[$meta:meta])* async fn $name:ident() $body:block) => {
+        guarded! { $(#[$meta])* fn $name() { crate::support::runtime().block_on(async $body) } }
     };
-    ($(#[$meta:meta])* fn $name:ident() $body:block $($rest:tt)*) => {
+    ($(#[$meta:meta])* fn $name:ident() $body:block) => {
         #[test]
         $(#[$meta])*
         fn $name() {
             crate::support::unless_it_hangs(|| $body);
         }
-        tests! { $($rest)* }
     };
 }
+pub(crate) use guarded;
+pub use macro_rules_attribute::apply;
 
 pub fn unless_it_hangs(test: fn()) {
     let (alive, ended) = mpsc::channel::<()>();

@@ -119,52 +119,60 @@ fn everywhere(act: impl Fn(&Pool) + Copy + Send + Sync + 'static) {
     block_on(pool.terminated());
 }
 
-tests! {
-    fn a_panic_anywhere_takes_nothing_else_with_it() {
-        if !passed_alone(&[]) {
-            everywhere(|_| explode());
-        }
+#[apply(guarded)]
+fn a_panic_anywhere_takes_nothing_else_with_it() {
+    if !passed_alone(&[]) {
+        everywhere(|_| explode());
     }
+}
 
-    fn user_code_anywhere_may_use_the_pool() {
-        if !passed_alone(&[]) {
-            everywhere(|pool| drop((pool.spawn_blocking(|| ()), pool.stats(), pool.events())));
-        }
+#[apply(guarded)]
+fn user_code_anywhere_may_use_the_pool() {
+    if !passed_alone(&[]) {
+        everywhere(|pool| drop((pool.spawn_blocking(|| ()), pool.stats(), pool.events())));
     }
+}
 
-    async fn a_panic_reaches_the_caller_with_its_payload() {
-        let pool = pool(1, 0);
-        let Err(TaskError::Panicked(payload)) = pool.spawn_bounded(explode).outcome().await else {
-            panic!("expected a panic");
-        };
-        assert_eq!(payload.message().as_deref(), Some("boom"));
-        assert_eq!(payload.into_inner().downcast_ref(), Some(&"boom"));
-        assert_eq!(outcomes(&pool), [0, 1, 0, 0]);
-    }
+#[apply(guarded)]
+async fn a_panic_reaches_the_caller_with_its_payload() {
+    let pool = pool(1, 0);
+    let Err(TaskError::Panicked(payload)) = pool.spawn_bounded(explode).outcome().await else {
+        panic!("expected a panic");
+    };
+    assert_eq!(payload.message().as_deref(), Some("boom"));
+    assert_eq!(payload.into_inner().downcast_ref(), Some(&"boom"));
+    assert_eq!(outcomes(&pool), [0, 1, 0, 0]);
+}
 
-    async fn a_payload_whose_destructor_panics_is_contained_too() {
-        let pool = pool(1, 1);
-        let gate = Gate::holding(&pool, 1);
-        pool.spawn_blocking(|| OnDrop(|| std::panic::resume_unwind(Box::new(OnDrop(explode)))));
-        gate.open();
-        assert_eq!(pool.spawn_bounded(|| 1).await.unwrap(), 1);
-    }
+#[apply(guarded)]
+async fn a_payload_whose_destructor_panics_is_contained_too() {
+    let pool = pool(1, 1);
+    let gate = Gate::holding(&pool, 1);
+    pool.spawn_blocking(|| OnDrop(|| std::panic::resume_unwind(Box::new(OnDrop(explode)))));
+    gate.open();
+    assert_eq!(pool.spawn_bounded(|| 1).await.unwrap(), 1);
+}
 
-    async fn a_waker_that_blocks_does_not_stop_the_pool() {
-        let (pool, gate, stuck) = (pool(2, 0), Gate::default(), Gate::default());
-        let mut task = pool.spawn_bounded(gate.task());
-        assert!(poll_with(&mut task, &waker_from(stuck.task())).is_pending());
-        gate.open();
-        stuck.arrived.reaches(1);
-        assert_eq!(pool.spawn_bounded(|| 1).await.unwrap(), 1);
-    }
+#[apply(guarded)]
+async fn a_waker_that_blocks_does_not_stop_the_pool() {
+    let (pool, gate, stuck) = (pool(2, 0), Gate::default(), Gate::default());
+    let mut task = pool.spawn_bounded(gate.task());
+    assert!(poll_with(&mut task, &waker_from(stuck.task())).is_pending());
+    gate.open();
+    stuck.arrived.reaches(1);
+    assert_eq!(pool.spawn_bounded(|| 1).await.unwrap(), 1);
+}
 
-    async fn a_task_may_leave_its_thread_unparked_or_park_it() {
-        let pool = pool(1, 0);
-        for _ in 0..100 {
-            pool.spawn_bounded(|| std::thread::current().unpark()).await.unwrap();
-            pool.spawn_bounded(|| std::thread::park_timeout(MS / 10)).await.unwrap();
-        }
-        assert_eq!(outcomes(&pool)[0], 200);
+#[apply(guarded)]
+async fn a_task_may_leave_its_thread_unparked_or_park_it() {
+    let pool = pool(1, 0);
+    for _ in 0..100 {
+        pool.spawn_bounded(|| std::thread::current().unpark())
+            .await
+            .unwrap();
+        pool.spawn_bounded(|| std::thread::park_timeout(MS / 10))
+            .await
+            .unwrap();
     }
+    assert_eq!(outcomes(&pool)[0], 200);
 }

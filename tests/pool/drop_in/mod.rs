@@ -1,27 +1,32 @@
 //! The differential suite: the same cases, with the same expectations, for tokio's function and ours.
 
-macro_rules! against {
-    ($name:ident, $function:path, $handle:path) => {
-        mod $name {
-            use $function as spawn;
-            use $handle as JoinHandle;
-            include!("context.rs");
-            include!("handle.rs");
-            include!("runtime.rs");
-        }
-    };
-}
-
-against!(tokios, tokio::task::spawn_blocking, tokio::task::JoinHandle);
-against!(
-    blocking,
-    spawn_bounded::spawn_blocking,
-    spawn_bounded::JoinHandle
-);
-against!(
-    bounded,
-    spawn_bounded::spawn_bounded,
-    spawn_bounded::JoinHandle
-);
+#![allow(
+    clippy::duplicate_mod,
+    reason = "the cases are compiled once for each function"
+)]
 
 mod beyond;
+
+#[path = "."]
+mod tokios {
+    use tokio::task::{JoinHandle, spawn_blocking as spawn};
+    mod context;
+    mod handle;
+    mod runtime;
+}
+
+#[path = "."]
+mod blocking {
+    use spawn_bounded::{JoinHandle, spawn_blocking as spawn};
+    mod context;
+    mod handle;
+    mod runtime;
+}
+
+#[path = "."]
+mod bounded {
+    use spawn_bounded::{JoinHandle, spawn_bounded as spawn};
+    mod context;
+    mod handle;
+    mod runtime;
+}
