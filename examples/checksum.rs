@@ -98,6 +98,8 @@ fn print(
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
     let Args { dir } = Args::parse();
+    // Makes a bad `SPAWN_BOUNDED_*` variable an error instead of a panic.
+    Pool::builder().build_global()?;
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "{wide_bar} {pos}/{len} files",
     )?);

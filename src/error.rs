@@ -109,6 +109,20 @@ impl From<Refusal> for TaskError {
     }
 }
 
+/// Drops the closure.
+impl<F> From<Refused<F>> for TaskError {
+    fn from(refused: Refused<F>) -> Self {
+        refused.reason.into()
+    }
+}
+
+/// As for tokio's `JoinError`, so that `?` works in a function that returns `io::Result`.
+impl From<TaskError> for std::io::Error {
+    fn from(error: TaskError) -> Self {
+        Self::other(error)
+    }
+}
+
 impl fmt::Display for TaskError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -17,8 +17,8 @@
 //! - The pool adds threads when its workers are blocked, and not when the CPUs are full.
 //! - Each task runs in its caller's runtime context and tracing span.
 //!
-//! One thing differs from tokio: a caller that is cancelled *before its task is admitted* withdraws
-//! the task. Work that must outlive its caller uses [`spawn_blocking`].
+//! One thing differs from tokio: a caller that is cancelled *while it awaits admission* withdraws
+//! its task. Work that must outlive its caller uses [`spawn_blocking`].
 //!
 //! Both functions use the [default pool](Pool::global). [`Pool`] has the other ways to submit work
 //! and to reconfigure, watch and stop a pool; [`Config`] has the limits; [`guide`] is the manual.

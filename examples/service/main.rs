@@ -23,9 +23,9 @@ struct Args {
     /// Port 0 picks a free one.
     #[arg(long, default_value = "127.0.0.1:3000")]
     listen: SocketAddr,
-    /// Pool settings, reloaded when the file changes. It need not exist.
-    #[arg(long, default_value = "service.toml")]
-    config: PathBuf,
+    /// Pool settings, reloaded when the file changes. Default: service.toml, if it exists.
+    #[arg(long)]
+    config: Option<PathBuf>,
     /// The SQLite file that holds the users.
     #[arg(long, default_value = "service.db")]
     database: PathBuf,
@@ -81,6 +81,7 @@ async fn main() -> anyhow::Result<()> {
     let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
     let grace_ends = async {
         stop.cancelled().await;
+        tracing::info!("stopping");
         tokio::time::sleep(GRACE).await;
     };
     tokio::select! {

@@ -52,25 +52,27 @@ impl Pools {
     }
 }
 
+/// With `track_caller`, spans and warnings name the route and not this file.
 impl Offload for Pools {
     /// Nobody wants the hash of a request whose client has gone.
-    async fn hash<R: Send + 'static>(
+    #[track_caller]
+    fn hash<R: Send + 'static>(
         &self,
         work: impl FnOnce() -> R + Send + 'static,
-    ) -> Result<R, TaskError> {
+    ) -> impl Future<Output = Result<R, TaskError>> {
         self.hashing
             .task()
             .abort_on_drop()
             .spawn_bounded(work)
             .outcome()
-            .await
     }
 
-    async fn query<R: Send + 'static>(
+    #[track_caller]
+    fn query<R: Send + 'static>(
         &self,
         work: impl FnOnce() -> R + Send + 'static,
-    ) -> Result<R, TaskError> {
-        self.database.spawn_bounded(work).outcome().await
+    ) -> impl Future<Output = Result<R, TaskError>> {
+        self.database.spawn_bounded(work).outcome()
     }
 }
 
@@ -94,23 +96,22 @@ pub struct Watcher {
     path: PathBuf,
     pools: Pools,
     /// What the last look found, so that each change is applied or reported once.
-    seen: Result<String, ErrorKind>,
+    seen: Option<Result<String, ErrorKind>>,
 }
 
 impl Watcher {
-    pub fn new(path: PathBuf, pools: Pools) -> Self {
-        Self {
-            path,
-            pools,
-            seen: Err(ErrorKind::NotFound),
-        }
+    /// A file that the user named must exist. The default one need not.
+    pub fn new(path: Option<PathBuf>, pools: Pools) -> Self {
+        let seen = path.is_none().then_some(Err(ErrorKind::NotFound));
+        let path = path.unwrap_or_else(|| "service.toml".into());
+        Self { path, pools, seen }
     }
 
     /// Applies the file if it has changed: to both pools, or on any error to neither.
     pub async fn reload(&mut self) -> anyhow::Result<()> {
         let found = tokio::fs::read_to_string(&self.path).await;
         let seen = found.as_ref().cloned().map_err(std::io::Error::kind);
-        if std::mem::replace(&mut self.seen, seen) == self.seen {
+        if self.seen.replace(seen) == self.seen {
             return Ok(());
         }
         let applied = found

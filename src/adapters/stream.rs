@@ -6,7 +6,7 @@
 
 use crate::error::TaskError;
 use crate::pool::{Call, Claim, Outcome, Pool};
-use crate::task::{Kind, Options};
+use crate::task::Kind;
 use futures_util::stream::{FusedStream, FuturesUnordered, Stream, StreamExt};
 use pin_project_lite::pin_project;
 use std::collections::VecDeque;
@@ -151,14 +151,7 @@ where
                 Poll::Pending => break,
                 Poll::Ready(None) => this.source.set(None),
                 Poll::Ready(Some(item)) => {
-                    let options = Some(Options {
-                        abort_on_drop: true,
-                        ..Options::default()
-                    });
-                    let call = Call {
-                        location: this.location,
-                        ..Call::here(Kind::Mapped, options)
-                    };
+                    let call = Call::adapted(this.location);
                     let (engine, function) =
                         (this.vacancy.pool.engine_ref(), Arc::clone(this.function));
                     this.in_flight

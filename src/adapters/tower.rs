@@ -1,8 +1,11 @@
 //! A blocking function as a tower `Service`.
+//!
+//! A pending `poll_ready` waits for a vacancy, and not for a permit. A load shedder does not come
+//! back until its next request, and a permit granted to it meanwhile would be lost to the pool.
 
 use crate::error::TaskError;
-use crate::pool::{Claim, Outcome, Permit, Pool};
-use crate::task::Options;
+use crate::pool::{Call, Claim, Outcome, Permit, Pool};
+use crate::task::{Kind, Options};
 use pin_project_lite::pin_project;
 use std::fmt;
 use std::panic::Location;
@@ -11,11 +14,20 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tower_service::Service;
 
+/// Vacancies that a caller may lose to others before its task goes in line without a permit.
+const MOST_WAITS: u8 = 8;
+
+enum Room {
+    Reserved(Permit),
+    InLine,
+}
+
 /// The service of [`Pool::service`]. Each clone reserves permits of its own.
 pub struct BlockingService<F> {
     function: Arc<F>,
-    claim: Claim,
-    permit: Option<Permit>,
+    vacancy: Claim,
+    waits: u8,
+    room: Option<Room>,
     location: &'static Location<'static>,
 }
 
@@ -24,6 +36,10 @@ impl Pool {
     ///
     /// `poll_ready` reserves a permit, so load shedding sees a full pool. Dropping a response
     /// future aborts its task, so work whose timeout has passed is not started.
+    ///
+    /// A service that is not ready holds no capacity. It is woken when a permit is free, and
+    /// others may take that first. So that it cannot starve, after eight such losses it is ready
+    /// anyway, and its task waits in line.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), tower::BoxError> {
@@ -42,8 +58,9 @@ impl Pool {
     pub fn service<F>(&self, f: F) -> BlockingService<F> {
         BlockingService {
             function: Arc::new(f),
-            claim: Claim::new(self.clone()),
-            permit: None,
+            vacancy: Claim::new(self.clone()),
+            waits: 0,
+            room: None,
             location: Location::caller(),
         }
     }
@@ -61,15 +78,21 @@ where
 
     // No coop budget here: a load shedder would take a yield for a full pool.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), TaskError>> {
-        if self.permit.is_none() {
-            let options = || {
-                Some(Options {
-                    abort_on_drop: true,
-                    ..Options::default()
-                })
-            };
-            self.permit = Some(ready!(self.claim.poll_permit(options, cx.waker()))?);
+        while self.room.is_none() {
+            if self.vacancy.is_waiting() {
+                ready!(self.vacancy.poll(Kind::Vacancy, cx.waker()))?;
+            }
+            match Permit::try_new(&self.vacancy.pool, Some(Options::aborting_on_drop())) {
+                Ok(permit) => self.room = Some(Room::Reserved(permit)),
+                Err(refused) if refused.is_closed() => return Poll::Ready(Err(refused.into())),
+                Err(_) if self.waits == MOST_WAITS => self.room = Some(Room::InLine),
+                Err(_) => {
+                    self.waits += 1;
+                    ready!(self.vacancy.poll(Kind::Vacancy, cx.waker()))?;
+                }
+            }
         }
+        self.waits = 0;
         Poll::Ready(Ok(()))
     }
 
@@ -77,14 +100,16 @@ where
     ///
     /// If `poll_ready` has not returned `Ready(Ok(()))` since the last call.
     fn call(&mut self, request: Request) -> Self::Future {
-        let permit = self
-            .permit
-            .take()
-            .expect("`poll_ready` must succeed before `call`");
         let function = Arc::clone(&self.function);
-        let outcome = permit
-            .spawn_from(self.location, move || function(request))
-            .outcome();
+        let task = move || function(request);
+        let handle = match self.room.take() {
+            Some(Room::Reserved(permit)) => permit.spawn_from(self.location, task),
+            Some(Room::InLine) => {
+                Call::adapted(self.location).spawn(self.vacancy.pool.engine_ref(), task)
+            }
+            None => panic!("`poll_ready` must succeed before `call`"),
+        };
+        let outcome = handle.outcome();
         ResponseFuture { outcome }
     }
 }
@@ -93,8 +118,9 @@ impl<F> Clone for BlockingService<F> {
     fn clone(&self) -> Self {
         Self {
             function: Arc::clone(&self.function),
-            claim: Claim::new(self.claim.pool.clone()),
-            permit: None,
+            vacancy: Claim::new(self.vacancy.pool.clone()),
+            waits: 0,
+            room: None,
             location: self.location,
         }
     }
@@ -103,7 +129,7 @@ impl<F> Clone for BlockingService<F> {
 impl<F> fmt::Debug for BlockingService<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BlockingService")
-            .field("is_ready", &self.permit.is_some())
+            .field("is_ready", &self.room.is_some())
             .finish_non_exhaustive()
     }
 }

@@ -54,7 +54,7 @@ fn build_default() -> &'static Pool {
 ///
 /// # Cancel safety
 ///
-/// A caller that is cancelled before its task is admitted withdraws the task, which then never
+/// A caller that is cancelled while it awaits admission withdraws its task, which then never
 /// runs. Work that must outlive its caller uses [`spawn_blocking`]. See [`Pool::spawn_bounded`].
 #[must_use = "without an await there is no backpressure; to start a task and move on, use `Pool::global().submit(f).await`"]
 #[track_caller]

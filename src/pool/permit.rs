@@ -9,7 +9,6 @@ use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef};
 use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
-
 use std::task::{Context, Poll, Waker, ready};
 use tokio::task::coop;
 
@@ -43,7 +42,7 @@ impl Permit {
         }
     }
 
-    pub(super) fn try_new(pool: &Pool, options: Option<Options>) -> Result<Self, Refused<()>> {
+    pub(crate) fn try_new(pool: &Pool, options: Option<Options>) -> Result<Self, Refused<()>> {
         let engine = pool.engine();
         if !engine.inbox.claim(Kind::Reservation) {
             if let Entry::Refused(reason) = engine.claim(Kind::Reservation, None) {
@@ -146,14 +145,9 @@ impl Claim {
         })
     }
 
-    #[inline]
-    pub(crate) fn poll_permit(
-        &mut self,
-        options: impl FnOnce() -> Option<Options>,
-        waker: &Waker,
-    ) -> Poll<Result<Permit, Refusal>> {
-        let claim_id = ready!(self.poll(Kind::Reservation, waker))?;
-        Poll::Ready(Ok(Permit::new(&self.pool, options(), claim_id)))
+    #[cfg(feature = "tower")]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.waiter.is_some()
     }
 }
 
@@ -185,7 +179,8 @@ impl Future for Reserve {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { claim, options } = &mut *self;
         let budget = ready!(coop::poll_proceed(cx));
-        let permit = ready!(claim.poll_permit(|| options.take(), cx.waker()));
+        let granted = ready!(claim.poll(Kind::Reservation, cx.waker()));
+        let permit = granted.map(|claim_id| Permit::new(&claim.pool, options.take(), claim_id));
         budget.made_progress();
         Poll::Ready(permit.map_err(|reason| Refused::new(reason, ())))
     }

@@ -43,6 +43,11 @@ impl Call {
         }
     }
 
+    pub(crate) fn adapted(location: &'static Location<'static>) -> Self {
+        let call = Self::here(Kind::Adapted, Some(Options::aborting_on_drop()));
+        Self { location, ..call }
+    }
+
     /// For the calls that always give a handle, through which a refusal arrives.
     #[inline]
     pub(crate) fn spawn<F, R>(self, engine: EngineRef, f: F) -> JoinHandle<R>

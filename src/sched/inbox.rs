@@ -73,7 +73,7 @@ impl Inbox {
                 tray.free -= 1;
                 Entry::Admitted
             }
-            Kind::Bounded | Kind::Blocking | Kind::Mapped if tray.may_wait => Entry::Waiting,
+            Kind::Bounded | Kind::Blocking | Kind::Adapted if tray.may_wait => Entry::Waiting,
             _ => return Err(task),
         };
         tray.tasks.push(task);

@@ -18,8 +18,8 @@ pub(crate) enum Kind {
     TrySubmit,
     /// Brings a reserved permit with it.
     Permitted,
-    /// An item of a stream adapter.
-    Mapped,
+    /// From an adapter, which has waited for a vacancy.
+    Adapted,
     /// No closure: waits for a permit, and leaves the line with it.
     Reservation,
     /// No closure: waits until a permit is free, and leaves the line without it.
@@ -75,6 +75,15 @@ pub(crate) struct Options {
     pub(crate) start_within: Option<Duration>,
     pub(crate) cancel_after: Option<Duration>,
     pub(crate) abort_on_drop: bool,
+}
+
+impl Options {
+    pub(crate) fn aborting_on_drop() -> Self {
+        Self {
+            abort_on_drop: true,
+            ..Self::default()
+        }
+    }
 }
 
 /// Boxed, so that a plain task pays nothing for them.

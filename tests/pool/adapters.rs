@@ -143,3 +143,41 @@ async fn load_shedding_and_timeouts_compose_with_the_service() {
     gate.open();
     assert_eq!(outcomes(&pool), [1, 0, 1, 0]);
 }
+
+#[apply(guarded)]
+async fn a_clone_whose_request_was_shed_holds_no_capacity() {
+    let pool = pool(1, 0);
+    let permit = pool.try_reserve().unwrap();
+    let mut service = ServiceBuilder::new()
+        .load_shed()
+        .service(pool.service(|()| ()));
+    service.ready().await.unwrap().call(()).await.unwrap_err();
+    drop(permit);
+    assert_eq!(gauges(&pool), [0; 4]);
+    service.clone().oneshot(()).await.unwrap();
+    service.oneshot(()).await.unwrap();
+}
+
+#[apply(guarded)]
+async fn a_service_that_loses_every_vacancy_gets_its_turn() {
+    let pool = pool(1, 0);
+    let (mut service, mut permit) = (pool.service(|()| 7), pool.try_reserve().unwrap());
+    for _ in 0..8 {
+        pending(service.ready());
+        drop(permit);
+        permit = pool.try_reserve().unwrap();
+    }
+    let response = service.ready().await.unwrap().call(());
+    assert_eq!(gauges(&pool), [0, 0, 1, 1]);
+    pending(service.ready());
+    drop(permit);
+    assert_eq!(response.await.unwrap(), 7);
+}
+
+#[apply(guarded)]
+async fn a_service_works_inside_a_task_of_its_full_pool() {
+    let pool = pool(1, 0);
+    let service = pool.service(|()| 7);
+    let outer = pool.spawn_bounded(|| futures::executor::block_on(service.oneshot(())));
+    assert_eq!(outer.await.unwrap().unwrap(), 7);
+}

@@ -53,6 +53,17 @@ async fn errors_go_into_a_boxed_error_whatever_they_hold() {
 }
 
 #[apply(guarded)]
+fn a_refusal_converts_to_a_task_error_and_that_to_an_io_error() {
+    let pool = pool(1, 0);
+    let _permit = pool.try_reserve().unwrap();
+    let refusal = || TaskError::from(pool.try_submit(|| ()).unwrap_err());
+    assert!(matches!(refusal(), TaskError::Rejected));
+    pool.shutdown();
+    let error = std::io::Error::from(refusal());
+    assert!(matches!(error.downcast(), Ok(TaskError::ShutDown)));
+}
+
+#[apply(guarded)]
 fn ids_are_unique_across_threads() {
     let pool = pool(1, 0);
     let ids = || {

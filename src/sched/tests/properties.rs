@@ -121,7 +121,7 @@ impl Trial {
             Blocking,
             Submit,
             TrySubmit,
-            Mapped,
+            Adapted,
             Permitted,
             Reservation,
             Vacancy,

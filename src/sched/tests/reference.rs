@@ -59,7 +59,7 @@ impl Reference {
             }
         {
             self.rejected += u64::from(matches!(kind, Submit | TrySubmit));
-            self.cancelled += u64::from(matches!(kind, Bounded | Blocking | Permitted | Mapped));
+            self.cancelled += u64::from(matches!(kind, Bounded | Blocking | Permitted | Adapted));
             return Entry::Refused(Refusal::Closed);
         }
         if kind == Permitted || self.free() > 0 {
