@@ -288,13 +288,15 @@ fn the_permit_is_free_before_the_result_is_seen() {
 fn a_held_wake_up_does_not_stay_behind_a_task_that_blocks() {
     check(2, || {
         let model = Model::new(limits(2, 2, 2)).brisk();
-        let (wait, release) = signal();
+        let signals = [signal(), signal(), signal()];
         // So that the others are in line, and the caller waits, before the first one ends.
         let quick = model.pool.spawn_bounded(thread::yield_now);
-        model.pool.spawn_blocking(wait);
-        (0..2).for_each(|_| drop(model.pool.spawn_blocking(|| ())));
+        let releases = signals.map(|(wait, release)| {
+            model.pool.spawn_blocking(wait);
+            release
+        });
         block_on(quick).unwrap();
-        release();
+        releases.into_iter().for_each(|release| release());
         assert_eq!(model.finish(), 4);
     });
 }

@@ -110,9 +110,10 @@ impl Crew {
     }
 
     pub(super) fn add_seat(&mut self) -> SeatId {
-        self.starting += 1;
-        let (thread, role) = (Arc::default(), Role::Starting);
-        self.seats.insert(Seat { thread, role })
+        let (thread, role) = (Arc::default(), Role::Idle);
+        let seat = self.seats.insert(Seat { thread, role });
+        self.assign(seat, Role::Starting);
+        seat
     }
 
     pub(super) fn remove_seat(&mut self, seat: SeatId) {

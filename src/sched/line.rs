@@ -177,6 +177,11 @@ impl Line {
         None
     }
 
+    #[cfg(all(test, not(spawn_bounded_loom)))]
+    pub(super) fn capacity(&self) -> usize {
+        self.places.capacity()
+    }
+
     /// Gives back the memory of a long line that has gone.
     pub(super) fn trim(&mut self) {
         if self.is_empty() && self.places.capacity() > KEPT_PLACES {

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use futures::StreamExt;
-use spawn_bounded::{Event, Pool};
+use spawn_bounded::Event;
 use std::io::{Error, ErrorKind};
 
 #[apply(guarded)]
@@ -60,7 +60,7 @@ async fn a_refusal_that_cannot_heal_fails_the_tasks_with_its_cause() {
 #[apply(guarded)]
 fn an_impossible_stack_size_is_an_error_at_once() {
     for bytes in [usize::MAX, 1 << 60] {
-        let error = Pool::builder()
+        let error = spawn_bounded::Pool::builder()
             .stack_size(bytes)
             .build()
             .unwrap_err()

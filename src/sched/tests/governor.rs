@@ -136,7 +136,7 @@ fn a_line_that_stands_still_gets_two_threads_soon_and_more_only_after_long_tasks
     ];
     for (millis, running) in steps {
         sim.pass(start + millis * MILLI - sim.now);
-        assert_eq!(sim.running().len(), running, "after {millis} ms");
+        assert_eq!(sim.stats().running, running, "after {millis} ms");
     }
     sim.running()
         .into_iter()
@@ -154,6 +154,7 @@ fn a_stream_of_long_computations_stays_near_the_cpus() {
     let mut sim = adaptive(2, Some(false));
     sim.flow(20, 60 * MILLI, 50);
     sim.flow(20, 60 * MILLI, 0);
+    sim.pass(50 * MILLI);
     assert_eq!(sim.running().len(), 2, "its usual length is no standstill");
 }
 
@@ -177,4 +178,77 @@ fn a_threshold_grows_once_more_than_its_share_is_queued() {
         sim.pass(0);
         assert_eq!((sim.running().len(), sim.stats().threads), (2, 2));
     }
+}
+
+#[test]
+fn a_task_that_stops_blocking_counts_against_the_cpus_again() {
+    for (backlog, millis) in [(50, 100), (1, 1_000)] {
+        let mut sim = adaptive(2, Some(true));
+        while sim.scheduler.crew.blocked < 6 {
+            sim.spawn(1);
+            sim.pass(10 * MILLI);
+        }
+        sim.probe = Some(false);
+        while sim.stats().queued < backlog {
+            sim.spawn(1);
+            sim.pass(0);
+        }
+        sim.pass(millis * MILLI);
+        assert_eq!(sim.scheduler.crew.blocked, 0, "behind {backlog}");
+    }
+}
+
+#[test]
+fn samples_rotate_until_every_blocked_worker_is_found() {
+    let mut sim = Sim::with_limits(40, 512, 1_000);
+    sim.probe = Some(false);
+    sim.spawn(200);
+    sim.pass(0);
+    sim.exceptions = vec![3, 11, 12, 26, 31];
+    sim.pass(24 * MILLI);
+    assert_eq!(sim.scheduler.crew.blocked, 5);
+}
+
+#[test]
+fn one_unlucky_sample_among_many_sleepers_only_eases_the_allowance() {
+    let mut sim = adaptive(2, Some(true));
+    sim.spawn(161);
+    sim.pass(0);
+    (0..30).for_each(|seat| sim.finish(seat, false));
+    let allowance = |sim: &Sim| sim.running().len() + sim.scheduler.room(sim.now);
+    let before = allowance(&sim);
+    let mut survey = sim.scheduler.plan_survey(sim.now);
+    let is_first = std::cell::Cell::new(true);
+    survey.conduct(sim.now, |_| Some(is_first.replace(false)));
+    sim.scheduler.apply_survey(&survey, sim.now);
+    assert_eq!(allowance(&sim), before - before / 16);
+}
+
+#[test]
+fn while_a_survey_is_out_the_allowance_holds_and_no_other_begins() {
+    let mut sim = adaptive(2, Some(true));
+    sim.spawn(100);
+    sim.pass(0);
+    let room = sim.scheduler.room(sim.now);
+    sim.now += 7_900 * MICRO;
+    sim.scheduler.plan_survey(sim.now);
+    assert_eq!(sim.scheduler.governor.next_survey, sim.now + MILLI);
+    assert!(room > 0 && sim.scheduler.room(sim.now + MILLI - 1) == room);
+    assert_eq!(sim.scheduler.room(sim.now + MILLI), 0);
+}
+
+#[test]
+fn surveys_of_mixed_work_come_once_a_millisecond() {
+    let mut sim = adaptive(2, Some(false));
+    sim.spawn(400);
+    sim.pass(10 * MILLI);
+    let pauses = (0..8).map(|_| {
+        sim.exceptions.push(*sim.running().last().unwrap());
+        let surveys = sim.surveys;
+        while sim.surveys == surveys {
+            sim.pass(MICRO);
+        }
+        sim.scheduler.governor.next_survey - sim.now
+    });
+    assert!(pauses.last().unwrap().abs_diff(MILLI) <= MICRO);
 }

@@ -64,6 +64,12 @@ fn a_standby_that_is_not_needed_naps_longer_but_at_most_a_millisecond() {
         longest = longest.max(sim.scheduler.standby_returns - sim.now);
     }
     assert!((900 * MICRO..=MILLI).contains(&longest), "{longest}");
+    sim.pass(2 * MILLI);
+    assert_eq!(
+        sim.scheduler.pace.next_nap(),
+        50 * MICRO,
+        "once it was needed"
+    );
 }
 
 #[test]
@@ -124,6 +130,7 @@ fn a_spinner_is_told_of_new_work_by_the_bell() {
 
 #[test]
 fn only_tiny_tasks_on_several_cpus_are_prompt() {
+    assert_eq!(append(&after_flow(2, 1_500, 0)), Some(true));
     assert_eq!(append(&after_flow(2, 5 * MICRO, 0)), Some(false));
     assert_eq!(append(&after_flow(1, 100, 0)), Some(false));
 }
@@ -195,4 +202,53 @@ fn a_held_wake_up_is_delivered_within_a_millisecond_when_the_next_task_blocks() 
     assert!(held(&mut sim) > 0);
     sim.pass(MILLI);
     assert_eq!(held(&mut sim), 0);
+}
+
+#[test]
+fn the_standby_stays_through_a_gap_in_a_brisk_flow_only() {
+    for (length, gap, stays) in [(100, 0, true), (100, 200 * MICRO, false), (MILLI, 0, false)] {
+        let mut sim = after_flow(1, length, 5);
+        while sim.stats().queued > 0 {
+            sim.finish(sim.running()[0], false);
+        }
+        sim.now += gap;
+        sim.step(sim.scheduler.crew.standby.unwrap());
+        assert_eq!(
+            sim.scheduler.crew.standby.is_some(),
+            stays,
+            "{length}, {gap}"
+        );
+    }
+}
+
+#[test]
+fn at_most_two_workers_spin() {
+    let mut sim = after_flow(8, 10 * MICRO, 7);
+    sim.pass(0);
+    let running = sim.running();
+    running.iter().for_each(|&seat| sim.finish(seat, false));
+    assert_eq!((running.len(), spinners(&sim)), (7, 2));
+}
+
+#[test]
+fn reservations_and_waiters_need_only_the_inbox() {
+    let mut sim = Sim::with_limits(1, 1, 1);
+    sim.spawn(1);
+    sim.pass(0);
+    assert!(sim.inbox.claim(Kind::Reservation) && !sim.inbox.claim(Kind::Reservation));
+    let permitted = sim.task(Kind::Permitted, Options::default());
+    assert!(sim.inbox.append(permitted).is_ok());
+    sim.spawn(1);
+    assert!(append(&sim).is_some());
+    assert_eq!(sim.stats().waiting, 2);
+}
+
+#[test]
+fn a_busy_worker_is_asked_to_empty_an_inbox_that_fills() {
+    let mut sim = after_flow(2, 100, 10);
+    let submitted = sim.stats().submitted;
+    (0..128).for_each(|_| assert!(append(&sim).is_some()));
+    sim.finish(sim.running()[0], false);
+    assert_eq!(sim.scheduler.counts.submitted, submitted + 128);
+    assert!(!sim.inbox.bell.load(Relaxed));
 }

@@ -8,7 +8,7 @@ use crate::clock::{MICRO, MILLI, SECOND};
 use crate::config::{Config, Growth, WhenFull};
 use crate::error::TaskError;
 use crate::observe::State;
-use crate::sched::{Chore, Entry, SeatId};
+use crate::sched::{Chore, Entry, Next, SeatId};
 use crate::task::{Flag, Kind, Options, TaskId, TaskRef};
 use fastrand::Rng;
 use std::collections::{BTreeMap, BTreeSet};
@@ -206,6 +206,19 @@ impl Trial {
         self.reference.cancel(header.id);
     }
 
+    fn wake_spuriously(&mut self) {
+        let is_resting =
+            |worker: &Worker| matches!(worker, Worker::Napping(_) | Worker::Told(Next::Sleep));
+        let resting = self
+            .sim
+            .workers
+            .iter()
+            .find(|(_, worker)| is_resting(worker));
+        if let Some((&seat, _)) = resting {
+            self.sim.step(seat);
+        }
+    }
+
     fn release_permit(&mut self) {
         if self.permits > 0 {
             self.permits -= 1;
@@ -330,7 +343,8 @@ impl Trial {
                 .choice(self.sim.running())
                 .into_iter()
                 .for_each(|seat| self.finish(seat)),
-            780..820 => self.give_up(),
+            780..810 => self.give_up(),
+            810..820 => self.wake_spuriously(),
             820..850 => self.settle_claim(self.sim.now % 2 == 0),
             850..870 => self.release_permit(),
             870..920 => {

@@ -4,6 +4,7 @@ use crate::clock::{MICRO, NEVER, Nanos, SECOND};
 use crate::config::Config;
 use crate::error::TaskError;
 use crate::observe::{Event, Stats};
+use crate::sched::crew::Role;
 use crate::sched::{
     Chore, Duty, Ended, Entry, Inbox, Next, Patience, Scheduler, SeatId, Suspects, Wakes,
 };
@@ -84,6 +85,16 @@ impl Sim {
         }
     }
 
+    pub(super) fn with_limits(core: usize, max_threads: usize, queue_capacity: usize) -> Self {
+        let config = Config {
+            core_threads: Some(core),
+            max_threads,
+            queue_capacity,
+            ..Config::default()
+        };
+        Self::new(config, 2)
+    }
+
     pub(super) fn change<T>(&mut self, change: impl FnOnce(&mut Scheduler, Nanos) -> T) -> T {
         let result = self.scheduler.change(&self.inbox, self.now, change);
         self.do_duties();
@@ -91,6 +102,15 @@ impl Sim {
     }
 
     pub(super) fn stats(&mut self) -> Stats {
+        let crew = &self.scheduler.crew;
+        let unexcused = crew.work().filter(|(_, work)| work.excuse.is_none());
+        assert_eq!(crew.computing(), unexcused.count());
+        let idle = crew
+            .seats
+            .iter()
+            .filter(|(_, seat)| matches!(seat.role, Role::Idle));
+        assert_eq!(crew.idle.len(), idle.count());
+
         self.change(|scheduler, _| scheduler.snapshot())
             .into_stats()
     }

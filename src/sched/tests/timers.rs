@@ -9,21 +9,9 @@ use crate::task::{Kind, Options};
 use std::io::ErrorKind;
 use std::time::Duration;
 
-fn with_limits(core: usize, max_threads: usize, queue_capacity: usize) -> Sim {
-    Sim::new(
-        Config {
-            core_threads: Some(core),
-            max_threads,
-            queue_capacity,
-            ..Config::default()
-        },
-        2,
-    )
-}
-
 #[test]
 fn the_reaper_retires_cold_workers_on_time_and_then_sets_no_alarm() {
-    let mut sim = with_limits(2, 8, 0);
+    let mut sim = Sim::with_limits(2, 8, 0);
     sim.spawn(8);
     sim.pass(MILLI);
     sim.drain();
@@ -55,7 +43,7 @@ fn the_reaper_retires_cold_workers_on_time_and_then_sets_no_alarm() {
 
 #[test]
 fn refused_threads_are_retried_with_back_off() {
-    let mut sim = with_limits(1, 1, 5);
+    let mut sim = Sim::with_limits(1, 1, 5);
     sim.spawn(3);
     for pause in [1, 2, 4, 8, 16, 32, 64, 128, 256, 500, 500] {
         assert!(sim.scheduler.lacks_any_thread());
@@ -73,7 +61,7 @@ fn refused_threads_are_retried_with_back_off() {
 
 #[test]
 fn a_refusal_that_cannot_heal_fails_the_queue_only_if_there_is_no_thread() {
-    let mut sim = with_limits(2, 2, 1);
+    let mut sim = Sim::with_limits(2, 2, 1);
     sim.spawn(4);
     sim.fail_launch(1, ErrorKind::InvalidInput);
     assert_eq!(sim.stats().cancelled, 0);
@@ -103,7 +91,7 @@ fn prestart_brings_up_the_core_once() {
 
 #[test]
 fn deadlines_pass_on_time_behind_a_stuck_worker_whatever_came_and_went() {
-    let mut sim = with_limits(1, 1, 10);
+    let mut sim = Sim::with_limits(1, 1, 10);
     sim.spawn(1);
     sim.pass(0);
     let within = |millis: u64| Options {
@@ -118,7 +106,11 @@ fn deadlines_pass_on_time_behind_a_stuck_worker_whatever_came_and_went() {
             sim.change(|it, _| it.abort(aborted.header()));
         }
     }
-    assert!(sim.scheduler.deadlines.len() < 6_100);
+    let records = sim.scheduler.deadlines.len();
+    assert!(
+        (3_500..6_100).contains(&records),
+        "dropped in bulk: {records}"
+    );
     for (millis, expired) in [(9, 0), (1, 1_500), (1, 3_000)] {
         sim.pass(millis * MILLI);
         let is_expiry = |seen: &&Seen| matches!(seen, Seen::Discarded(_, TaskError::Expired));
@@ -128,7 +120,7 @@ fn deadlines_pass_on_time_behind_a_stuck_worker_whatever_came_and_went() {
 
 #[test]
 fn the_watch_finds_a_standstill_and_each_long_task_once() {
-    let mut sim = with_limits(1, 1, 1);
+    let mut sim = Sim::with_limits(1, 1, 1);
     let found = |sim: &Sim| {
         let stalls = sim
             .suspects
@@ -159,7 +151,7 @@ fn the_watch_finds_a_standstill_and_each_long_task_once() {
 
 #[test]
 fn the_watch_sends_help_when_the_worker_on_its_way_is_stuck() {
-    let mut sim = with_limits(2, 2, 5);
+    let mut sim = Sim::with_limits(2, 2, 5);
     sim.flow(1, 0, 0);
     let stuck = sim.workers.remove(&0);
     sim.spawn(1);
@@ -171,7 +163,7 @@ fn the_watch_sends_help_when_the_worker_on_its_way_is_stuck() {
 
 #[test]
 fn saturation_is_reported_once_and_recovery_at_half() {
-    let mut sim = with_limits(1, 1, 3);
+    let mut sim = Sim::with_limits(1, 1, 3);
     let reported = |sim: &Sim| {
         sim.events
             .iter()
@@ -191,7 +183,7 @@ fn saturation_is_reported_once_and_recovery_at_half() {
 
 #[test]
 fn demand_is_the_rate_of_the_busiest_second_and_the_longest_line() {
-    let mut sim = with_limits(1, 1, 100);
+    let mut sim = Sim::with_limits(1, 1, 100);
     sim.flow(30, 10 * MILLI, 0);
     assert!((100.0..106.0).contains(&sim.scheduler.demand().0));
     sim.flow(300, 10 * MILLI, 0);
@@ -200,4 +192,47 @@ fn demand_is_the_rate_of_the_busiest_second_and_the_longest_line() {
     let (rate, longest_line) = sim.scheduler.demand();
     assert!((495.0..510.0).contains(&rate), "{rate}");
     assert_eq!(longest_line, 8);
+}
+
+#[test]
+fn a_thread_that_has_yet_to_come_does_not_count_as_kept() {
+    let mut sim = Sim::with_limits(1, 3, 0);
+    sim.spawn(2);
+    sim.pass(MILLI);
+    sim.spawn(1);
+    let slow_to_start = sim.workers.remove(&2);
+    sim.finish(0, false);
+    sim.drain();
+    sim.pass(60 * SECOND);
+    assert!(slow_to_start.is_some() && sim.workers.len() == 1);
+    assert!(matches!(
+        sim.events.last(),
+        Some(Event::Shrunk { threads: 1 })
+    ));
+}
+
+#[test]
+fn the_memory_of_a_long_line_is_given_back_once_it_has_gone() {
+    let mut sim = Sim::with_limits(1, 1, 0);
+    for (length, is_kept) in [(1_000, true), (5_000, false)] {
+        sim.spawn(length);
+        sim.pass(SECOND);
+        assert_eq!(sim.stats().waiting, length - 1);
+        sim.drain();
+        sim.pass(SECOND);
+        assert_eq!(sim.scheduler.line.capacity() > 0, is_kept);
+    }
+}
+
+#[test]
+fn the_watch_looks_ten_times_a_second_while_anything_runs_or_waits() {
+    let mut running = Sim::with_limits(1, 1, 0);
+    running.spawn(1);
+    let mut waiting = Sim::with_limits(1, 1, 0);
+    waiting.change(|it, now| it.claim(Kind::Reservation, None, false, now));
+    waiting.spawn(1);
+    for mut sim in [running, waiting] {
+        sim.pass(SECOND);
+        assert_eq!(sim.suspects.len(), 10);
+    }
 }
