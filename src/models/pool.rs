@@ -232,6 +232,7 @@ fn submits_race_a_shutdown() {
                 .filter(|result| !matches!(result, Err(TaskError::ShutDown)))
                 .count();
             operator.join().unwrap();
+            assert!(model.pool.try_submit(|| ()).unwrap_err().is_closed());
             assert_eq!(model.finish(), completed as u64);
         });
     }
