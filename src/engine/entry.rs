@@ -1,7 +1,7 @@
 //! The callers' side: the inbox if its terms allow, and otherwise the scheduler.
 
 use super::Engine;
-use crate::sched::{Entry, Wakes};
+use crate::sched::{Entry, Scheduler, Wakes};
 use crate::sync::Ordering::Relaxed;
 use crate::task::{Flag, Header, Kind, TaskId, TaskRef};
 use std::cell::Cell;
@@ -108,12 +108,12 @@ impl Engine {
         Poll::Pending
     }
 
-    /// The OS refused the housekeeping thread. If the pool has no thread either, waiting callers are
-    /// all that is left to try again, so they keep themselves awake until one can be had.
+    /// The OS refused the housekeeping thread. Every worker may be stuck, so waiting callers are all
+    /// that is left to try again. They keep themselves awake for as long as anything is in line.
     #[cold]
     fn stand_in_for_housekeeping(self: &Arc<Self>, waker: &Waker) {
         self.staff_desk();
-        if self.desk.is_unstaffed() && self.change(|scheduler, _| scheduler.lacks_any_thread()) {
+        if self.desk.is_unstaffed() && self.change(Scheduler::stand_in) {
             waker.wake_by_ref();
         }
     }

@@ -203,8 +203,4 @@ impl Scheduler {
             }
         }
     }
-
-    pub(crate) fn lacks_any_thread(&self) -> bool {
-        self.crew.size() == self.crew.starting
-    }
 }

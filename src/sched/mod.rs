@@ -162,6 +162,12 @@ impl Scheduler {
             Chore::Relaunch => {}
         }
     }
+
+    /// The chores that cannot wait for a housekeeping thread. Tells whether they may be due again.
+    pub(crate) fn stand_in(&mut self, now: Nanos) -> bool {
+        self.expire(now);
+        !self.line.is_empty()
+    }
 }
 
 #[cfg(test)]

@@ -74,26 +74,11 @@ fn an_impossible_stack_size_is_an_error_at_once() {
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 #[apply(guarded)]
 fn with_every_thread_refused_work_waits_and_then_runs() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    if passed_alone(&[("RUST_MIN_STACK", "1073741824"), ("RUST_BACKTRACE", "0")]) {
+    if passed_alone(&HUGE_STACKS) {
         return;
     }
-    let (pool, runtime, usual) = (
-        pool(2, 0),
-        current_thread().build().unwrap(),
-        getrlimit(Resource::As),
-    );
-    let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
-    let in_use = pages.split(' ').next().unwrap().parse::<u64>().unwrap()
-        * rustix::param::page_size() as u64;
-    setrlimit(
-        Resource::As,
-        Rlimit {
-            current: Some(in_use + (256 << 20)),
-            ..usual
-        },
-    )
-    .unwrap();
+    let (pool, runtime) = (pool(2, 0), current_thread().build().unwrap());
+    let allow_threads = refuse_huge_stacks();
 
     let ran = Counter::default();
     let count = ran.task();
@@ -101,7 +86,7 @@ fn with_every_thread_refused_work_waits_and_then_runs() {
         let mut task = pool.spawn_bounded(tokio::runtime::Handle::current);
         assert!(tokio::time::timeout(20 * MS, &mut task).await.is_err());
         assert_eq!(gauges(&pool), [0, 1, 0, 0]);
-        setrlimit(Resource::As, usual).unwrap();
+        allow_threads();
         assert_eq!(task.await.unwrap().id(), runtime.handle().id());
 
         let gate = Gate::holding(&pool, 2);
@@ -118,4 +103,43 @@ fn with_every_thread_refused_work_waits_and_then_runs() {
     });
     drop(runtime);
     assert_eq!(ran.get(), 1, "the runtime's drop waits again");
+}
+
+#[cfg(target_os = "linux")]
+#[apply(guarded)]
+fn with_housekeeping_refused_and_the_worker_stuck_deadlines_pass_and_the_pool_grows() {
+    if passed_alone(&HUGE_STACKS) {
+        return;
+    }
+    let attempts = Counter::default();
+    let pool = limits(2, 0).spawn_handler(move |worker| match attempts.add() {
+        1..5 => Err(std::io::ErrorKind::WouldBlock.into()),
+        _ => std::thread::Builder::new()
+            .stack_size(1 << 20)
+            .spawn(|| worker.run())
+            .map(drop),
+    });
+    let pool = pool.build().unwrap();
+    let _allow_threads = refuse_huge_stacks();
+
+    let _first = Gate::holding(&pool, 1);
+    futures::executor::block_on(pool.spawn_bounded(|| ())).unwrap();
+    let _second = Gate::holding(&pool, 1);
+    let late = pool.task().start_within(MS).spawn_bounded(|| ());
+    futures::executor::block_on(late).unwrap_err();
+}
+
+#[cfg(target_os = "linux")]
+const HUGE_STACKS: [(&str, &str); 2] = [("RUST_MIN_STACK", "1073741824"), ("RUST_BACKTRACE", "0")];
+
+/// Leaves the process too little address space for such a stack. Gives the way to undo that.
+#[cfg(target_os = "linux")]
+fn refuse_huge_stacks() -> impl FnOnce() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let usual = getrlimit(Resource::As);
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: u64 = statm.split(' ').next().unwrap().parse().unwrap();
+    let current = Some(pages * rustix::param::page_size() as u64 + (512 << 20));
+    setrlimit(Resource::As, Rlimit { current, ..usual }).unwrap();
+    move || setrlimit(Resource::As, usual).unwrap()
 }

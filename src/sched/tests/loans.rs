@@ -76,7 +76,7 @@ fn with_a_thread_to_spare_the_child_keeps_its_turn() {
 
 #[test]
 fn a_borrower_that_is_late_does_not_start() {
-    let mut sim = with_tasks(1, 0, 1);
+    let mut sim = with_tasks(1, 1, 2);
     let start_within = Some(Duration::from_millis(1));
     wait_for(
         &mut sim,

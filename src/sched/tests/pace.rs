@@ -252,3 +252,11 @@ fn a_busy_worker_is_asked_to_empty_an_inbox_that_fills() {
     assert_eq!(sim.scheduler.counts.submitted, submitted + 128);
     assert!(!sim.inbox.bell.load(Relaxed));
 }
+
+#[test]
+fn no_wake_up_is_held_while_the_standby_is_on_a_long_nap() {
+    let mut sim = after_flow(2, 100, 100);
+    sim.scheduler.standby_returns = sim.now + 2 * MILLI;
+    sim.finish(sim.running()[0], false);
+    assert_eq!(held(&mut sim), 0);
+}

@@ -46,7 +46,7 @@ fn refused_threads_are_retried_with_back_off() {
     let mut sim = Sim::with_limits(1, 1, 5);
     sim.spawn(3);
     for pause in [1, 2, 4, 8, 16, 32, 64, 128, 256, 500, 500] {
-        assert!(sim.scheduler.lacks_any_thread());
+        assert!(sim.scheduler.stand_in(sim.now));
         sim.fail_launch(0, ErrorKind::WouldBlock);
         let failed = sim.now;
         while sim.workers.is_empty() {
@@ -56,7 +56,7 @@ fn refused_threads_are_retried_with_back_off() {
     }
     sim.drain();
     assert_eq!(sim.stats().completed, 3);
-    assert!(!sim.scheduler.lacks_any_thread());
+    assert!(!sim.scheduler.stand_in(sim.now));
 }
 
 #[test]
