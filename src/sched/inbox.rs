@@ -119,7 +119,6 @@ impl Scheduler {
     pub(super) fn absorb_batch(&mut self, mut batch: Batch) {
         self.reserved += batch.reserved;
         self.counts.submitted += batch.tasks.len() as u64;
-
         for task in batch.tasks.drain(..) {
             self.reserved -= usize::from(task.header().kind == Kind::Permitted);
             self.enqueue(task, !self.inbox_waits);

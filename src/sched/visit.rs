@@ -110,7 +110,6 @@ impl Scheduler {
         let header = work.task.header();
         self.loans.note_end(seat, header.id);
         self.admit_waiters(now);
-
         header.raise_done()
     }
 
@@ -221,7 +220,6 @@ impl Scheduler {
     fn rest(&mut self, seat: SeatId, work_waits: bool, now: Nanos) -> Next {
         if self.has_surplus() {
             self.crew.assign(seat, Role::Leaving);
-
             return Next::Exit;
         }
         // In a brisk flow the line is often empty for a moment; leaving then would cost a wake-up.

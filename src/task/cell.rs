@@ -138,7 +138,6 @@ where
     fn store_waker(&self, waker: &Waker) {
         let mut spare = Some(waker.clone());
         let mut body = self.body.lock();
-
         mem::swap(&mut body.waker, &mut spare);
         let is_late = matches!(body.stage, Stage::Ended(_));
         drop(body);
