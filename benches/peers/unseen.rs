@@ -12,7 +12,7 @@ use std::sync::{LazyLock, Mutex};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-pub const ROWS: [&str; 14] = [
+pub const ROWS: [&str; 17] = [
     "16 callers, deflate 4 KiB",
     "8 callers, JSON round trip",
     "32 callers, SQLite behind one mutex",
@@ -25,6 +25,9 @@ pub const ROWS: [&str; 14] = [
     "200 callers, 20 µs of CPU or, 1 in 10, a 2 ms sleep",
     "100 callers, 0.5 ms sleep then 50 µs of CPU",
     "96 callers, sleeps and CPU in turns of 100 ms",
+    "1 caller, JSON round trip",
+    "4 callers, 2 µs of CPU",
+    "1 caller, fan-outs of 64 sleeps of 1 ms",
     "beside CPU hogs: 64 callers, 1 ms sleep",
     "beside CPU hogs: 1 caller, JSON round trip",
 ];
@@ -131,7 +134,10 @@ pub async fn row<P: Peer>(row: usize, steps_per_micro: f64) -> Reading {
             })
             .await
         }
-        12 => {
+        12 => closed_loop::<P, _>(1, json).await,
+        13 => closed_loop::<P, _>(4, move |_| burn(2.0)).await,
+        14 => bursts::<P, _>(1, 64, move |_| nap(1_000)).await,
+        15 => {
             start_hogs();
             closed_loop::<P, _>(64, move |_| nap(1_000)).await
         }

@@ -1,7 +1,8 @@
 //! The callers' side: the inbox if its terms allow, and otherwise the scheduler.
 
 use super::Engine;
-use crate::sched::{Entry, Scheduler, Wakes};
+
+use crate::sched::{Entry, Forecast, Scheduler, Wakes};
 use crate::sync::Ordering::Relaxed;
 use crate::task::{Flag, Header, Kind, TaskId, TaskRef};
 use std::cell::Cell;
@@ -11,21 +12,20 @@ use std::task::{Poll, Waker};
 impl Engine {
     /// Puts a task in line. The caller keeps a reference of its own, and deals with a refusal.
     /// `claim_id` is the reservation that waited for the permit which the task brings.
-    ///
-    /// Also tells whether the result is likely to come within a microsecond or two.
+
     #[inline]
     pub(crate) fn offer(
         self: &Arc<Self>,
         mut task: TaskRef,
         claim_id: Option<TaskId>,
-    ) -> (Entry, bool) {
+    ) -> (Entry, Forecast) {
         if claim_id.is_none() {
             match self.inbox.append(task) {
                 Ok(appended) => return appended,
                 Err(returned) => task = returned,
             }
         }
-        (self.offer_to_scheduler(task, claim_id), false)
+        (self.offer_to_scheduler(task, claim_id), Forecast::default())
     }
 
     fn offer_to_scheduler(self: &Arc<Self>, task: TaskRef, claim_id: Option<TaskId>) -> Entry {

@@ -56,7 +56,7 @@ impl<R> JoinHandle<R> {
         task: Arc<dyn Joinable<R>>,
         engine: EngineRef,
         on_drop: OnDrop,
-        is_prompt: bool,
+        prompt: Prompt,
     ) -> Self {
         Self {
             task,
@@ -64,11 +64,7 @@ impl<R> JoinHandle<R> {
             failure: None,
             was_polled: false,
             on_drop,
-            prompt: if is_prompt {
-                Prompt::Expected
-            } else {
-                Prompt::No
-            },
+            prompt,
             _result: PhantomData,
         }
     }

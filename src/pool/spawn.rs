@@ -2,6 +2,7 @@
 
 use super::EngineRef;
 use super::handle::{JoinHandle, OnDrop};
+use super::prompt::Prompt;
 use crate::engine::discard;
 use crate::error::{Refusal, Refused};
 use crate::sched::Entry;
@@ -27,7 +28,7 @@ pub(super) struct Offered<F, R> {
     pub(super) engine: EngineRef,
     pub(super) entry: Entry,
     on_drop: OnDrop,
-    is_prompt: bool,
+    prompt: Prompt,
 }
 
 impl Call {
@@ -75,7 +76,7 @@ impl Call {
         };
         let header = Header::for_caller(self.kind, self.location, &engine.setup.name, self.options);
         let cell = Cell::new(header, f);
-        let (entry, is_prompt) = engine.offer(cell.clone(), self.claim_id);
+        let (entry, forecast) = engine.offer(cell.clone(), self.claim_id);
         if matches!(entry, Entry::Refused(_)) && self.kind.hands_refusals_back() {
             cell.header.close_trace();
             cell.header.close_link();
@@ -85,7 +86,7 @@ impl Call {
             engine,
             entry,
             on_drop,
-            is_prompt,
+            prompt: Prompt::given(forecast),
         }
     }
 }
@@ -102,7 +103,7 @@ where
             discard(&task, reason.into());
             task.header().close_link();
         }
-        JoinHandle::new(self.cell, self.engine, self.on_drop, self.is_prompt)
+        JoinHandle::new(self.cell, self.engine, self.on_drop, self.prompt)
     }
 
     /// For the calls that hand a refused closure back.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 /// Each new thread launches the next ones, so no caller pays for more than this many.
 const LAUNCHES_PER_CALL: usize = 2;
+
 const PRESTARTS_PER_CALL: usize = 1024;
 
 impl Scheduler {
@@ -57,10 +58,10 @@ impl Scheduler {
             }
             return;
         }
-        // Whoever takes a task dispatches again, so waking a few at a time is enough. Meanwhile a
+        // Whoever takes a task dispatches again, so waking half at a time is enough. Meanwhile a
         // worker that finishes takes the next task, which saves a wake-up altogether.
         let wanted = queued.min(self.room(now));
-        let at_once = wanted.min(self.governor.cpus.div_ceil(2));
+        let at_once = wanted.min(wanted.max(self.governor.cpus).div_ceil(2));
         for _ in 0..LAUNCHES_PER_CALL {
             let is_enough = self.crew.searching >= at_once
                 || (self.crew.idle.is_empty()

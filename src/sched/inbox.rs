@@ -4,7 +4,7 @@
 //! lock. The scheduler posts *terms* under which an append needs no decision from it. Any other
 //! call goes to the scheduler, which empties the inbox first, so order holds across both ways in.
 
-use super::{Chore, Entry, Scheduler};
+use super::{Chore, Entry, Forecast, Scheduler};
 use crate::clock::{MICRO, NEVER, Nanos};
 use crate::config::WhenFull;
 use crate::observe::State;
@@ -47,15 +47,14 @@ pub(super) struct Tray {
     may_wait: bool,
     /// A worker is spinning, and must be told of new work through the bell.
     has_spinner: bool,
-    /// A result is likely to come sooner than the caller could go to sleep.
-    is_prompt: bool,
+    /// For the line, without what is here.
+    forecast: Forecast,
 }
 
 impl Inbox {
-    /// Appends the task if the terms allow it, or gives it back. Also tells whether its result is
-    /// likely to be prompt.
+    /// Appends the task if the terms allow it, or gives it back.
     #[inline]
-    pub(crate) fn append(&self, task: TaskRef) -> Result<(Entry, bool), TaskRef> {
+    pub(crate) fn append(&self, task: TaskRef) -> Result<(Entry, Forecast), TaskRef> {
         let header = task.header();
         let mut tray = self.tray.lock();
         if header.joined >= tray.attended_until
@@ -78,12 +77,13 @@ impl Inbox {
         };
         tray.tasks.push(task);
         let should_ring = std::mem::take(&mut tray.has_spinner) || tray.tasks.len() == RING_AT;
-        let is_prompt = tray.is_prompt;
+        let mut forecast = tray.forecast;
+        forecast.tasks += tray.tasks.len();
         drop(tray);
         if should_ring {
             self.bell.store(true, Relaxed);
         }
-        Ok((entry, is_prompt))
+        Ok((entry, forecast))
     }
 
     /// Takes a permit for a `Reservation`, or looks for one for a `Vacancy`. False means only that
@@ -142,7 +142,7 @@ impl Scheduler {
         tray.free = if is_open { self.free_permits() } else { 0 };
         tray.expiry_alarm = self.alarms[Chore::Expire as usize];
         tray.has_spinner = self.crew.spinning > 0;
-        tray.is_prompt = self.pace.is_prompt();
+        tray.forecast = self.pace.forecast(self.line.len());
         tray.attended_until = if !is_open {
             0
         } else if self.crew.searching > 0 || !self.has_place() {

@@ -27,6 +27,7 @@ pub(crate) use crew::{SeatId, WorkerThread};
 pub(crate) use duty::{Chore, Duties, Duty};
 pub(crate) use governor::Survey;
 pub(crate) use inbox::Inbox;
+pub(crate) use pace::Forecast;
 pub(crate) use report::Sighting;
 pub(crate) use visit::{Ended, Job, Next};
 pub(crate) use wakes::Wakes;

@@ -2,12 +2,11 @@
 //!
 //! These rules affect speed only. Whatever they answer, every task runs.
 
-use crate::clock::{MICRO, MILLI, Nanos};
+use crate::clock::{MICRO, MILLI, NEVER, Nanos};
 
 /// Each worker beyond the first must have this much work in each task, or they only contend.
 const WORK_PER_WORKER: Nanos = 600;
-/// Below this, a caller does better to spin for its result than to sleep.
-const PROMPT: Nanos = 2 * MICRO;
+
 /// Below this, a wake-up costs a noticeable share of a task.
 const SHORT: Nanos = 50 * MICRO;
 /// A line of tiny tasks that has not moved for this long is not being served.
@@ -29,6 +28,24 @@ pub(super) const MAX_NAP: Nanos = MILLI;
 const MEMORY: Nanos = 128;
 /// One task that was preempted should not make the mean look long.
 const LONGEST_SAMPLE: Nanos = 4 * SHORT;
+
+/// When a new task's result is likely to come, for a caller that stays awake on its own CPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Forecast {
+    pub(crate) each: Nanos,
+    /// In line, up to and with the new one.
+    pub(crate) tasks: usize,
+}
+
+/// Not soon.
+impl Default for Forecast {
+    fn default() -> Self {
+        Self {
+            each: NEVER,
+            tasks: 1,
+        }
+    }
+}
 
 #[repr(C)]
 pub(super) struct Pace {
@@ -66,8 +83,14 @@ impl Pace {
         self.mean() < SHORT
     }
 
-    pub(super) fn is_prompt(&self) -> bool {
-        self.mean() < PROMPT && self.has_second_cpu
+    pub(super) fn forecast(&self, tasks: usize) -> Forecast {
+        match self.has_second_cpu {
+            true => Forecast {
+                each: self.mean(),
+                tasks,
+            },
+            false => Forecast::default(),
+        }
     }
 
     /// Short tasks are starting all the time.
@@ -100,7 +123,9 @@ impl Pace {
     /// A spin that found its work late is a miss too: the caller may be waiting for this very CPU,
     /// and a sleep lets the OS move the worker to another.
     pub(super) fn note_spin(&mut self, found_work: bool, spun: Nanos) {
-        self.spins_left = match found_work && spun < PAYING_SPIN {
+        // The caller of a longer task has gone to sleep, and needs time to come back.
+        let paying = PAYING_SPIN + (2 * self.mean()).min(PAYING_SPIN);
+        self.spins_left = match found_work && spun < paying {
             true => SPIN_MISSES,
             false => self.spins_left.saturating_sub(1),
         };

@@ -1,7 +1,7 @@
 //! The fast paths: each is taken when it pays, and not otherwise.
 
 use super::sim::{Sim, Worker};
-use crate::clock::{MICRO, MILLI, Nanos};
+use crate::clock::{MICRO, MILLI, NEVER, Nanos};
 use crate::config::Config;
 use crate::sched::Next;
 use crate::task::{Kind, Options};
@@ -27,12 +27,14 @@ fn held(sim: &mut Sim) -> usize {
     sim.stats().completed as usize - sim.wakes.0.load(Relaxed)
 }
 
-/// Whether the inbox takes a task, and if so whether its result should be prompt.
-fn append(sim: &Sim) -> Option<bool> {
+/// Whether the inbox takes a task, and if so when its result is due.
+fn append(sim: &Sim) -> Option<Nanos> {
     let appended = sim
         .inbox
         .append(sim.task(Kind::Bounded, Options::default()));
-    appended.ok().map(|(_, is_prompt)| is_prompt)
+    appended
+        .ok()
+        .map(|(_, due)| due.each.saturating_mul(due.tasks as Nanos))
 }
 
 #[test]
@@ -117,7 +119,7 @@ fn spins_that_find_work_late_stop_but_for_a_trial_now_and_then() {
 fn a_spinner_is_told_of_new_work_by_the_bell() {
     let mut sim = after_flow(2, 100, 0);
     assert!(!sim.inbox.bell.load(Relaxed));
-    assert_eq!(append(&sim), Some(true));
+    assert!(append(&sim).is_some());
     assert!(sim.inbox.bell.swap(false, Relaxed));
     sim.stats();
     assert!(
@@ -129,10 +131,29 @@ fn a_spinner_is_told_of_new_work_by_the_bell() {
 }
 
 #[test]
-fn only_tiny_tasks_on_several_cpus_are_prompt() {
-    assert_eq!(append(&after_flow(2, 1_500, 0)), Some(true));
-    assert_eq!(append(&after_flow(2, 5 * MICRO, 0)), Some(false));
-    assert_eq!(append(&after_flow(1, 100, 0)), Some(false));
+fn the_forecast_counts_the_tasks_ahead_and_needs_a_second_cpu() {
+    let mut sim = after_flow(2, 500, 10);
+    let queued = sim.stats().queued as Nanos;
+    for ahead in queued..queued + 2 {
+        assert_eq!(append(&sim), Some((ahead + 1) * 500));
+    }
+    assert_eq!(append(&after_flow(1, 100, 0)), Some(NEVER));
+}
+
+#[test]
+fn a_burst_of_blocking_tasks_wakes_workers_side_by_side() {
+    let mut sim = Sim::new(Config::default(), 2);
+    sim.spawn(64);
+    sim.pass(0);
+    sim.drain();
+    sim.pass(MILLI);
+    sim.spawn(64);
+    let mut rounds = 0;
+    while sim.running().len() < 64 {
+        sim.ready().into_iter().for_each(|seat| sim.step(seat));
+        rounds += 1;
+        assert!(rounds <= 12, "one after another would take 64");
+    }
 }
 
 #[test]
