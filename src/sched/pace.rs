@@ -9,6 +9,8 @@ const WORK_PER_WORKER: Nanos = 600;
 
 /// Below this, a wake-up costs a noticeable share of a task.
 const SHORT: Nanos = 50 * MICRO;
+/// The same, where it also takes the CPU from a task.
+const SHORT_COMPUTATION: Nanos = 180 * MICRO;
 /// A line of tiny tasks that has not moved for this long is not being served.
 const LAG: Nanos = 100 * MICRO;
 /// About the CPU time of putting a thread to sleep and waking it. A longer spin did not pay.
@@ -91,6 +93,10 @@ impl Pace {
             },
             false => Forecast::default(),
         }
+    }
+
+    pub(super) fn is_short_computation(&self) -> bool {
+        self.mean() < SHORT_COMPUTATION
     }
 
     /// Short tasks are starting all the time.

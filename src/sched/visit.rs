@@ -235,7 +235,7 @@ impl Scheduler {
                     .max(MIN_NAP / 2),
                 false => self.pace.next_nap(),
             };
-            let nap = if self.pace.is_short() {
+            let nap = if self.batching_pays() {
                 nap.min(MAX_NAP)
             } else {
                 nap

@@ -20,7 +20,7 @@ use std::task::Waker;
 const LEAST_BACKLOG: usize = 2;
 /// A batch of this size or age is relayed. Well past either, the worker delivers it itself.
 const RELAY_SIZE: usize = 64;
-const RELAY_AGE: Nanos = 200 * MICRO;
+const RELAY_AGE: Nanos = 300 * MICRO;
 
 /// The wakers of finished tasks of one runtime, each still open on its link.
 #[derive(Default)]
@@ -49,6 +49,12 @@ impl Wakes {
 }
 
 impl Scheduler {
+    #[inline]
+    pub(super) fn batching_pays(&self) -> bool {
+        let all_compute = self.crew.running <= self.governor.cpus;
+        self.pace.is_short() || (all_compute && self.pace.is_short_computation())
+    }
+
     /// Holds the wake-up of a task whose worker goes on to another, or leaves it to that worker.
     #[inline]
     pub(super) fn batch_wake(
@@ -58,6 +64,7 @@ impl Scheduler {
         link: &Option<Arc<Link>>,
         out: &mut Wakes,
     ) {
+        let pays = self.batching_pays();
         let (held, queued, now) = (&mut self.held, self.line.queued(), ended.at);
         let (count, age) = (held.wakers.len(), now.saturating_sub(held.since));
         let has_backstop = self.crew.standby.is_some() && self.standby_returns <= now + MAX_NAP;
@@ -65,7 +72,7 @@ impl Scheduler {
             0 => queued >= LEAST_BACKLOG,
             _ => age < 2 * RELAY_AGE && count < 4 * RELAY_SIZE && is_same(&held.link, link),
         };
-        if !(has_backstop && may_hold && self.pace.is_short()) {
+        if !(has_backstop && may_hold && pays) {
             return self.release_wakes(out);
         }
         // A batch goes out while the backlog is still long enough to cover its callers' return.

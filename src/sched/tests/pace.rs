@@ -183,7 +183,8 @@ fn wake_ups_are_relayed_in_batches_and_delivered_if_nobody_relays() {
     for (length, backlog, relayed_at, most) in [
         (100, 100, 64, 256),
         (100, 5, 9, 256),
-        (20 * MICRO, 100, 20, 40),
+        (20 * MICRO, 100, 30, 60),
+        (100 * MICRO, 100, 6, 12),
     ] {
         let mut sim = after_flow(2, length, backlog);
         sim.flow(2_000, length, 0);
@@ -208,7 +209,7 @@ fn wake_ups_are_relayed_in_batches_and_delivered_if_nobody_relays() {
 
 #[test]
 fn wake_ups_are_not_held_for_long_tasks_or_without_a_backlog() {
-    for (length, backlog) in [(100 * MICRO, 100), (100, 2)] {
+    for (length, backlog) in [(MILLI, 100), (100, 2)] {
         let mut sim = after_flow(2, length, backlog);
         for _ in 0..20 {
             sim.flow(1, length, 0);
@@ -280,4 +281,14 @@ fn no_wake_up_is_held_while_the_standby_is_on_a_long_nap() {
     sim.scheduler.standby_returns = sim.now + 2 * MILLI;
     sim.finish(sim.running()[0], false);
     assert_eq!(held(&mut sim), 0);
+}
+
+#[test]
+fn wake_ups_of_short_sleeps_are_not_held() {
+    let mut sim = after_flow(2, 100 * MICRO, 100);
+    sim.probe = Some(true);
+    while sim.running().len() <= 2 {
+        sim.pass(MICRO);
+    }
+    assert!(!sim.scheduler.batching_pays());
 }
