@@ -12,7 +12,6 @@ use std::task::{Poll, Waker};
 impl Engine {
     /// Puts a task in line. The caller keeps a reference of its own, and deals with a refusal.
     /// `claim_id` is the reservation that waited for the permit which the task brings.
-
     #[inline]
     pub(crate) fn offer(
         self: &Arc<Self>,
