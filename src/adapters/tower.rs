@@ -31,6 +31,18 @@ pub struct BlockingService<F> {
     location: &'static Location<'static>,
 }
 
+impl<F> BlockingService<F> {
+    fn new(function: Arc<F>, pool: &Pool, location: &'static Location<'static>) -> Self {
+        Self {
+            function,
+            vacancy: Claim::new(pool.clone()),
+            waits: 0,
+            room: None,
+            location,
+        }
+    }
+}
+
 impl Pool {
     /// A tower `Service` that answers each request by calling `f` on the pool.
     ///
@@ -56,13 +68,7 @@ impl Pool {
     /// ```
     #[track_caller]
     pub fn service<F>(&self, f: F) -> BlockingService<F> {
-        BlockingService {
-            function: Arc::new(f),
-            vacancy: Claim::new(self.clone()),
-            waits: 0,
-            room: None,
-            location: Location::caller(),
-        }
+        BlockingService::new(Arc::new(f), self, Location::caller())
     }
 }
 
@@ -116,13 +122,11 @@ where
 
 impl<F> Clone for BlockingService<F> {
     fn clone(&self) -> Self {
-        Self {
-            function: Arc::clone(&self.function),
-            vacancy: Claim::new(self.vacancy.pool.clone()),
-            waits: 0,
-            room: None,
-            location: self.location,
-        }
+        Self::new(
+            Arc::clone(&self.function),
+            &self.vacancy.pool,
+            self.location,
+        )
     }
 }
 

@@ -1,7 +1,6 @@
 //! The callers' side: the inbox if its terms allow, and otherwise the scheduler.
 
 use super::Engine;
-
 use crate::sched::{Entry, Forecast, Scheduler, Wakes};
 use crate::sync::Ordering::Relaxed;
 use crate::task::{Flag, Header, Kind, TaskId, TaskRef};

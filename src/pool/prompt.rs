@@ -50,6 +50,7 @@ impl Prompt {
     /// the task, and leave a waker if need be.
     #[inline]
     pub(super) fn poll(&mut self, task: &Header, waker: &Waker) -> Poll<()> {
+        // `Some` asks for another poll, in that state. So `Some(No)` is one yield.
         let next = match *self {
             Self::No => return Poll::Ready(()),
             // Wakers' addresses would make the models differ from run to run.

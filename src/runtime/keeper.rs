@@ -9,7 +9,6 @@
 
 use crate::clock::{self, Backoff, MICRO, MILLI, Nanos};
 use crate::sync::{self, AtomicBool, AtomicU64, Mutex, Ordering::Relaxed, Ordering::SeqCst};
-
 use std::sync::Arc;
 
 /// The most that a keeper delays a runtime's drop, or a job that needs its thread.

@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 /// Each new thread launches the next ones, so no caller pays for more than this many.
 const LAUNCHES_PER_CALL: usize = 2;
-
 const PRESTARTS_PER_CALL: usize = 1024;
 
 impl Scheduler {

@@ -6,7 +6,6 @@ use crate::clock::{MICRO, MILLI, NEVER, Nanos};
 
 /// Each worker beyond the first must have this much work in each task, or they only contend.
 const WORK_PER_WORKER: Nanos = 600;
-
 /// Below this, a wake-up costs a noticeable share of a task.
 const SHORT: Nanos = 50 * MICRO;
 /// The same, where it also takes the CPU from a task.
@@ -20,7 +19,6 @@ const PAYING_SPIN: Nanos = 20 * MICRO;
 pub(super) const LONGEST_SPIN: Nanos = 60 * MICRO;
 /// The least time between two tries at breaking that habit.
 const TRIAL_PAUSE: Nanos = 500 * MICRO;
-
 const SPINNERS: usize = 2;
 const SPIN_MISSES: u8 = 3;
 pub(super) const MIN_NAP: Nanos = 50 * MICRO;
