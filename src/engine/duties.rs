@@ -28,18 +28,15 @@ impl Engine {
         match duty {
             Duty::Notify(waiter) => wake(waiter.take_waker()),
             Duty::HandBack(waiter) => {
-                waiter.header().close_trace();
-                waiter.header().raise(Flag::REFUSED);
+                waiter.header.close_trace();
+                waiter.header.raise(Flag::REFUSED);
                 wake(waiter.take_waker());
-                waiter.header().close_link();
+                waiter.header.close_link();
             }
-            Duty::Discard(task, error) => {
-                discard(&task, error);
-                task.header().close_link();
-            }
+            Duty::Discard(task, error) => discard(&task, error),
             Duty::ReportRejection { task, displaced } => self.emit(&Event::Rejected {
-                name: task.header().name().map(str::to_owned),
-                location: task.header().location,
+                name: task.header.name().map(str::to_owned),
+                location: task.header.location,
                 displaced,
             }),
             Duty::Emit(event) => self.emit(&event),
@@ -59,11 +56,7 @@ impl Engine {
     }
 
     fn investigate(self: &Arc<Self>, suspects: &Suspects) {
-        for link in suspects
-            .running
-            .iter()
-            .filter_map(|seen| seen.task.header().link.as_ref())
-        {
+        for link in suspects.running.iter().filter_map(|seen| seen.task.link) {
             link.mend();
         }
         for task in Sighting::describe_all(&suspects.long) {

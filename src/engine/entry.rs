@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::sched::{Entry, Forecast, Scheduler, Wakes};
 use crate::sync::Ordering::Relaxed;
-use crate::task::{Flag, Header, Kind, TaskId, TaskRef};
+use crate::task::{Flag, Header, Kind, Task, TaskId, TaskRef};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -32,7 +32,7 @@ impl Engine {
             let borrower = claim_id.map(|claim_id| (claim_id, task.clone()));
             let entry = scheduler.offer(task, from_worker, now);
             if let Some((claim_id, task)) = borrower {
-                scheduler.pass_loan(claim_id, task.header());
+                scheduler.pass_loan(claim_id, &task.header);
             }
             entry
         })
@@ -80,21 +80,15 @@ impl Engine {
 
     /// Waits for one of the flags in `awaited`.
     #[inline]
-    pub(crate) fn poll_flag<T>(
+    pub(crate) fn poll_flag<B: ?Sized>(
         self: &Arc<Self>,
-        entry: &T,
+        entry: &Task<B>,
         awaited: Flag,
         waker: &Waker,
-    ) -> Poll<()>
-    where
-        T: crate::task::Task + ?Sized,
-    {
-        let header = entry.header();
-        if header.has(awaited) {
-            return Poll::Ready(());
-        }
-        entry.store_waker(waker);
-        if header.has(awaited) {
+    ) -> Poll<()> {
+        let header = &entry.header;
+
+        if header.has(awaited) || !entry.wait_for(awaited, waker) {
             return Poll::Ready(());
         }
         if let Some(seat) = self.callers_seat() {

@@ -5,20 +5,15 @@ use crate::clock::{self, Nanos};
 use crate::error::TaskError;
 use crate::observe::{TaskInfo, TaskReport};
 use crate::sched::Ended;
-use crate::task::{Called, TaskRef, wake};
+use crate::task::{Shown, Task, wake};
 use crate::unwind::contain;
-use std::task::Waker;
+
 use std::time::Duration;
 
 /// Runs the task inside its span and between the hooks.
 #[inline]
-pub(crate) fn execute(
-    task: &TaskRef,
-    hooks: &Hooks,
-    admitted_at: Nanos,
-    mut started: Nanos,
-) -> Ended {
-    let header = task.header();
+pub(crate) fn execute(task: &Task, hooks: &Hooks, admitted_at: Nanos, mut started: Nanos) -> Ended {
+    let header = &task.header;
     let taken = started;
     let info = || TaskInfo {
         id: header.id,
@@ -36,7 +31,7 @@ pub(crate) fn execute(
         started = clock::now();
     }
 
-    let Called { panicked, waker } = task.call();
+    let panicked = task.body.call(header);
     let mut now = clock::now();
     let ran = now.saturating_sub(started);
 
@@ -58,28 +53,28 @@ pub(crate) fn execute(
         panicked,
         ran,
         at: now,
-        waker,
     }
 }
 
-/// Drops the closure, in its runtime's context as tokio would, and resolves the handle.
-pub(crate) fn discard(task: &TaskRef, error: TaskError) {
-    let header = task.header();
-    let runtime = header.link.as_ref().and_then(|link| link.host());
+/// Drops the closure, in its runtime's context as tokio would, resolves the handle and closes the link.
+pub(crate) fn discard(task: &Task, error: TaskError) {
+    let runtime = task.header.link.and_then(|link| link.host());
     // Entering fails only in a thread-local's destructor.
     let context = runtime
         .as_ref()
-        .and_then(|runtime| contain(|| runtime.enter()));
-    let waker = task.fail(error);
+        .and_then(|runtime| contain(|| runtime.handle.enter()));
+    task.body.fail(error);
     contain(|| drop(context));
-    header.close_trace();
-    resolve(task, waker);
+    resolve(task);
+    task.header.close_link();
 }
 
-/// Shows the outcome and wakes the caller.
-pub(crate) fn resolve(task: &TaskRef, waker: Option<Waker>) {
-    if task.header().raise_done() {
-        wake(task.take_waker());
+/// Shows the outcome of a task that no worker ran, and wakes the caller.
+pub(crate) fn resolve(task: &Task) {
+    task.header.close_trace();
+    let Shown { waker, is_orphan } = task.show_outcome();
+    if is_orphan {
+        task.body.drop_outcome();
     }
     wake(waker);
 }

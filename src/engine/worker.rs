@@ -3,8 +3,8 @@
 use super::{Engine, execute};
 use crate::clock::{self, MILLI, Nanos};
 use crate::probe::Probe;
-use crate::runtime::{Link, is_same};
-use crate::sched::{Duties, Ended, Job, Next, SeatId, Survey, Wakes, WorkerThread};
+use crate::runtime::is_same;
+use crate::sched::{Duties, Ended, Job, Next, Reported, SeatId, Survey, Wakes, WorkerThread};
 use crate::sync::{self, Ordering::Relaxed, local};
 use crate::task::{TaskRef, current, wake};
 use crate::unwind::contain;
@@ -51,15 +51,16 @@ impl Engine {
             .get_or_init(|| (std::thread::current(), Probe::for_this_thread()));
         let outer = SEAT.with(|own| own.replace(Some((Arc::as_ptr(self).addr(), seat))));
         let (now, wakes, unclosed) = (0, Wakes::default(), 0);
-        Shift {
+        let halt = Some(Arc::clone(&thread.halt));
+        let mut shift = Shift {
             engine: self,
             seat,
             thread,
             now,
             wakes,
             unclosed,
-        }
-        .run();
+        };
+        current::with_halt(halt, || shift.run());
         SEAT.with(|own| own.set(outer));
 
         hooks.on_thread_stop.as_ref().map(contain);
@@ -90,18 +91,16 @@ impl Shift<'_> {
 
     /// Runs tasks for as long as they come from one runtime, entering its context only once.
     fn serve_runtime(&mut self, job: Job) -> Next {
-        let link = job.task.header().link.clone();
-        let runtime = link.as_ref().and_then(|link| {
+        let link = job.task.header.link;
+        let runtime = link.and_then(|link| {
             link.mend();
             link.host()
         });
-        let context = runtime.as_ref().map(|runtime| runtime.enter());
-        let mut next = self.run_job(job, &link);
+        let context = runtime.as_ref().map(|runtime| runtime.handle.enter());
+        let mut next = self.run_job(job);
         loop {
             next = match next {
-                Next::Run(job) if is_same(&job.task.header().link, &link) => {
-                    self.run_job(job, &link)
-                }
+                Next::Run(job) if is_same(job.task.header.link, link) => self.run_job(job),
                 Next::Search(spin) if spin > 0 => self.search(spin),
                 _ => break,
             };
@@ -117,40 +116,38 @@ impl Shift<'_> {
     }
 
     #[inline]
-    fn run_job(&mut self, Job { task, admitted_at }: Job, link: &Option<Arc<Link>>) -> Next {
+    fn run_job(&mut self, Job { task, admitted_at }: Job) -> Next {
         let (hooks, recorder, started) =
             (&self.engine.setup.hooks, &self.thread.recorder, self.now);
         let (task, ended) = current::run_on_worker(task, |task| {
-            recorder.record_start(task.header().joined, admitted_at, started);
+            recorder.record_start(task.header.joined, admitted_at, started);
             execute(task, hooks, admitted_at, started)
         });
         recorder.record_run(ended.ran);
         self.now = ended.at;
-        self.report(task, ended, link)
+        self.report(task, &ended)
     }
 
     #[inline]
-    fn report(&mut self, task: TaskRef, mut ended: Ended, link: &Option<Arc<Link>>) -> Next {
-        let had_waker = ended.waker.is_some();
+    fn report(&mut self, task: TaskRef, ended: &Ended) -> Next {
         self.thread.is_reporting.store(true, Relaxed);
         let mut scheduler = self.engine.scheduler.lock();
-        let (next, has_late_waker) = scheduler.report(
-            &self.engine.inbox,
-            self.seat,
-            &mut ended,
-            link,
-            &mut self.wakes,
-        );
+        let Reported {
+            next,
+            shown,
+            is_held,
+        } = scheduler.report(&self.engine.inbox, self.seat, &task, ended, &mut self.wakes);
         let duties = scheduler.take_duties();
         drop(scheduler);
         self.thread.is_reporting.store(false, Relaxed);
 
-        let is_held = had_waker && ended.waker.is_none();
         self.unclosed += u64::from(!is_held);
-        let late_waker = has_late_waker.then(|| task.take_waker()).flatten();
+        if shown.is_orphan {
+            task.body.drop_outcome();
+        }
         // Before the caller is woken, so that the thread which allocated the task frees it.
         drop(task);
-        self.follow_up(duties, [ended.waker, late_waker]);
+        self.follow_up(duties, shown.waker);
         next
     }
 
@@ -166,21 +163,21 @@ impl Shift<'_> {
         );
         let duties = scheduler.take_duties();
         drop(scheduler);
-        self.follow_up(duties, [None, None]);
+        self.follow_up(duties, None);
         next
     }
 
     /// Does what a visit left to do.
     #[inline]
-    fn follow_up(&mut self, duties: Option<Duties>, own_wakers: [Option<Waker>; 2]) {
-        if duties.is_none() && self.wakes.is_empty() && own_wakers.iter().all(Option::is_none) {
+    fn follow_up(&mut self, duties: Option<Duties>, own_waker: Option<Waker>) {
+        if duties.is_none() && self.wakes.is_empty() && own_waker.is_none() {
             return;
         }
         if let Some(duties) = duties {
             self.engine.perform(duties);
         }
         self.wakes.deliver();
-        own_wakers.into_iter().for_each(wake);
+        wake(own_waker);
         self.now = clock::now();
     }
 

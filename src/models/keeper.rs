@@ -70,8 +70,8 @@ impl Runtime {
     }
 
     /// For as long as an accepted task is open, the runtime must have a job and be reachable.
-    fn run_task(&self, link: &Arc<Link<Self>>) {
-        if link.open(self, clock::now()) {
+    fn run_task(&self, link: &'static Link<Self>) {
+        if link.open(|| self.clone(), clock::now()) {
             thread::yield_now();
             assert!(link.host().is_some(), "the task has lost its runtime");
             assert!(self.0.lock().unfinished > 0, "the task has no keeper");
@@ -83,8 +83,8 @@ impl Runtime {
 #[test]
 fn a_submit_races_the_keeper_leaving() {
     check(3, || {
-        let (runtime, link) = (Runtime::default(), Arc::default());
-        (0..2).for_each(|_| runtime.run_task(&link));
+        let (runtime, link) = (Runtime::default(), &*Box::leak(Box::default()));
+        (0..2).for_each(|_| runtime.run_task(link));
         runtime.join();
         assert!(
             link.host().is_none(),
@@ -96,12 +96,12 @@ fn a_submit_races_the_keeper_leaving() {
 #[test]
 fn a_submit_races_the_runtimes_shutdown() {
     check(2, || {
-        let (runtime, link) = (Runtime::default(), Arc::default());
+        let (runtime, link) = (Runtime::default(), &*Box::leak(Box::default()));
         let owner = runtime.clone();
         let shutdown = thread::spawn(move || owner.0.lock().is_shut_down = true);
-        (0..2).for_each(|_| runtime.run_task(&link));
+        (0..2).for_each(|_| runtime.run_task(link));
         shutdown.join().unwrap();
         runtime.join();
-        assert!(!link.open(&runtime, clock::now()) && link.host().is_none());
+        assert!(!link.open(|| runtime.clone(), clock::now()) && link.host().is_none());
     });
 }

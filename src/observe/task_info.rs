@@ -1,6 +1,6 @@
 //! Descriptions of single tasks.
 
-use crate::task::{Header, TaskId};
+use crate::task::{Label, TaskId};
 use std::fmt;
 use std::panic::Location;
 use std::thread::Thread;
@@ -51,11 +51,11 @@ pub struct RunningTask {
 }
 
 impl RunningTask {
-    pub(crate) fn new(header: &Header, thread: Thread, age: Duration) -> Self {
+    pub(crate) fn new(task: &Label, thread: Thread, age: Duration) -> Self {
         Self {
-            id: header.id,
-            name: header.name().map(str::to_owned),
-            location: header.location,
+            id: task.id,
+            name: task.name().map(str::to_owned),
+            location: task.location,
             thread,
             age,
         }

@@ -4,8 +4,8 @@ use super::EngineRef;
 use super::prompt::Prompt;
 use crate::error::TaskError;
 use crate::runtime::join_error;
-use crate::task::{Flag, Joinable, TaskId, TaskRef};
-use crate::unwind::contain;
+use crate::task::{Flag, Joinable, Task, TaskId, TaskRef};
+
 use std::convert::Infallible;
 use std::fmt;
 use std::marker::PhantomData;
@@ -35,7 +35,7 @@ pub(super) enum OnDrop {
 ///
 /// Awaiting `&mut handle` is cancel-safe.
 pub struct JoinHandle<R> {
-    task: Arc<dyn Joinable<R>>,
+    task: Arc<Task<dyn Joinable<R>>>,
     engine: EngineRef,
     /// Where the `JoinError` comes from, once the task has failed.
     failure: Option<tokio::task::JoinHandle<Infallible>>,
@@ -53,7 +53,7 @@ impl<R> RefUnwindSafe for JoinHandle<R> {}
 impl<R> JoinHandle<R> {
     #[inline]
     pub(super) fn new(
-        task: Arc<dyn Joinable<R>>,
+        task: Arc<Task<dyn Joinable<R>>>,
         engine: EngineRef,
         on_drop: OnDrop,
         prompt: Prompt,
@@ -73,26 +73,26 @@ impl<R> JoinHandle<R> {
     /// before this returns. If it is running, [`is_cancelled`](crate::is_cancelled) turns true, and
     /// the handle still gives whatever the closure returns.
     pub fn abort(&self) {
-        self.engine.abort(self.task.header());
+        self.engine.abort(&self.task.header);
     }
 
     /// A handle that can abort the task but not wait for it.
     #[must_use = "abort handles do nothing unless `abort` is called"]
     pub fn abort_handle(&self) -> AbortHandle {
         AbortHandle {
-            task: Arc::clone(&self.task).into_task(),
+            task: self.task.clone(),
             engine: self.engine.clone(),
         }
     }
 
     /// Whether the task has ended. By then its captures are dropped and its permit is free.
     pub fn is_finished(&self) -> bool {
-        self.task.header().has(Flag::DONE)
+        self.task.header.has(Flag::DONE)
     }
 
     /// The task's id, which is also on its span.
     pub fn id(&self) -> TaskId {
-        self.task.header().id
+        self.task.header.id
     }
 
     /// Waits like the handle itself, but tells the endings apart that a `JoinError` calls cancelled.
@@ -122,7 +122,7 @@ impl<R> JoinHandle<R> {
     fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<coop::RestoreOnPending> {
         self.was_polled = true;
         let budget = ready!(coop::poll_proceed(cx));
-        ready!(self.prompt.poll(self.task.header(), cx.waker()));
+        ready!(self.prompt.poll(&self.task.header, cx.waker()));
         ready!(self.engine.poll_flag(&*self.task, Flag::DONE, cx.waker()));
         self.engine.relay_if_wanted();
         Poll::Ready(budget)
@@ -132,7 +132,8 @@ impl<R> JoinHandle<R> {
     fn take_outcome(&mut self) -> Result<R, TaskError> {
         self.on_drop = OnDrop::Nothing;
         self.task
-            .leave()
+            .body
+            .take_outcome()
             .expect("JoinHandle polled after completion")
     }
 }
@@ -166,7 +167,7 @@ impl<R> Drop for JoinHandle<R> {
         if self.on_drop == OnDrop::Nothing {
             return;
         }
-        let task = self.task.header();
+        let task = &self.task.header;
         if self.on_drop == OnDrop::Abort {
             self.abort();
         } else if self.was_polled && !self.is_finished() {
@@ -175,7 +176,9 @@ impl<R> Drop for JoinHandle<R> {
             }
             self.engine.end_wait(task);
         }
-        contain(|| drop(self.task.leave()));
+        if self.task.leave() {
+            self.task.body.drop_outcome();
+        }
     }
 }
 
@@ -214,17 +217,17 @@ impl RefUnwindSafe for AbortHandle {}
 impl AbortHandle {
     /// See [`JoinHandle::abort`].
     pub fn abort(&self) {
-        self.engine.abort(self.task.header());
+        self.engine.abort(&self.task.header);
     }
 
     /// See [`JoinHandle::is_finished`].
     pub fn is_finished(&self) -> bool {
-        self.task.header().has(Flag::DONE)
+        self.task.header.has(Flag::DONE)
     }
 
     /// See [`JoinHandle::id`].
     pub fn id(&self) -> TaskId {
-        self.task.header().id
+        self.task.header.id
     }
 }
 

@@ -136,7 +136,7 @@ impl Claim {
             }
         };
         ready!(engine.poll_flag(&**waiter, Flag::ANSWERED, waker));
-        let (id, admitted) = (waiter.header().id, waiter.header().has(Flag::ADMITTED));
+        let (id, admitted) = (waiter.header.id, waiter.header.has(Flag::ADMITTED));
         self.waiter = None;
         Poll::Ready(if admitted {
             Ok(Some(id))
@@ -154,7 +154,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some(waiter) = &self.waiter {
-            self.pool.engine().withdraw(waiter.header());
+            self.pool.engine().withdraw(&waiter.header);
         }
     }
 }

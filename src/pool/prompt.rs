@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn a_streak_of_spins_ends_in_a_yield() {
         let task = task_from(0);
-        task.raise_done();
+        task.raise(Flag::DONE);
         assert_eq!((0..100).filter(|_| spin(&task, 10 * MICRO)).count(), 5);
     }
 }

@@ -6,8 +6,8 @@ use super::prompt::Prompt;
 use crate::engine::discard;
 use crate::error::{Refusal, Refused};
 use crate::sched::Entry;
-use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef};
-use crate::unwind::contain;
+use crate::task::{Cell, Flag, Header, Kind, Options, TaskId};
+
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -99,9 +99,7 @@ where
     #[inline]
     pub(super) fn into_handle(self) -> JoinHandle<R> {
         if let Entry::Refused(reason) = self.entry {
-            let task: TaskRef = self.cell.clone();
-            discard(&task, reason.into());
-            task.header().close_link();
+            discard(&*self.cell, reason.into());
         }
         JoinHandle::new(self.cell, self.engine, self.on_drop, self.prompt)
     }
@@ -125,6 +123,8 @@ impl<F, R> Offered<F, R> {
             OnDrop::Abort => self.engine.abort(&self.cell.header),
             _ => self.engine.withdraw(&self.cell.header),
         }
-        contain(|| drop(self.cell.take_outcome()));
+        if self.cell.leave() {
+            self.cell.drop_outcome();
+        }
     }
 }

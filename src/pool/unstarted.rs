@@ -1,7 +1,7 @@
 //! Tasks that `shutdown_now` took out of the line.
 
 use crate::clock;
-use crate::engine::{Hooks, discard, execute, resolve};
+use crate::engine::{Hooks, execute, resolve};
 use crate::error::TaskError;
 use crate::task::{Flag, TaskId, TaskRef, current};
 use crate::unwind::contain;
@@ -21,8 +21,8 @@ pub struct UnstartedTask {
 
 impl UnstartedTask {
     pub(super) fn new(task: TaskRef) -> Self {
-        let runtime = task.header().link.as_ref().and_then(|link| link.host());
-        task.header().close_link();
+        let runtime = task.header.link.and_then(|link| Some(link.host()?.handle));
+        task.header.close_link();
         Self {
             task,
             runtime,
@@ -32,17 +32,17 @@ impl UnstartedTask {
 
     /// The id that its handle shows.
     pub fn id(&self) -> TaskId {
-        self.task.header().id
+        self.task.header.id
     }
 
     /// The name from [`TaskBuilder::name`](crate::TaskBuilder::name).
     pub fn name(&self) -> Option<&str> {
-        self.task.header().name()
+        self.task.header.name()
     }
 
     /// The call that submitted it.
     pub fn location(&self) -> &'static Location<'static> {
-        self.task.header().location
+        self.task.header.location
     }
 
     /// Runs the closure on this thread, in its submitter's runtime context and span, and without
@@ -59,17 +59,17 @@ impl Drop for UnstartedTask {
             .runtime
             .as_ref()
             .and_then(|runtime| contain(|| runtime.enter()));
-        let (task, header, now) = (&self.task, self.task.header(), clock::now());
+        let (task, header, now) = (&self.task, &self.task.header, clock::now());
         if !self.should_run {
-            discard(task, TaskError::ShutDown);
+            task.body.fail(TaskError::ShutDown);
         } else if header.has(Flag::CANCELLED) {
-            discard(task, TaskError::Aborted);
+            task.body.fail(TaskError::Aborted);
         } else if now >= header.start_by() {
-            discard(task, TaskError::Expired);
+            task.body.fail(TaskError::Expired);
         } else {
-            let ended = current::run_by_hand(task, || execute(task, &Hooks::default(), now, now));
-            resolve(task, ended.waker);
+            current::run_by_hand(task, || execute(task, &Hooks::default(), now, now));
         }
+        resolve(task);
     }
 }
 

@@ -9,7 +9,7 @@
 
 use crate::clock::{self, Backoff, MICRO, MILLI, Nanos};
 use crate::sync::{self, AtomicBool, AtomicU64, Mutex, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::Arc;
+use crossbeam_utils::CachePadded;
 
 /// The most that a keeper delays a runtime's drop, or a job that needs its thread.
 const TERM: Nanos = 4_500 * MICRO;
@@ -25,7 +25,7 @@ const KEPT: u64 = 1;
 const ONE_TASK: u64 = 2;
 
 /// A runtime, as far as keepers need one. The models supply their own.
-pub(crate) trait Host: Clone + Sized {
+pub(crate) trait Host: Clone + 'static {
     /// Queues a blocking job that calls `serve`, or `hold_shutdown` if it is cancelled later.
     fn hire(&self, keeper: Keeper<Self>) -> Hiring;
     fn clock_is_paused(&self) -> bool;
@@ -40,12 +40,8 @@ pub(crate) enum Hiring {
 }
 
 /// Submitters and workers count on separate cache lines; the difference is what is unfinished.
-///
-/// A submitter also counts a reference, so `opened` comes first, beside the counts of the `Arc`.
-#[repr(C)]
 pub(crate) struct Link<H> {
-    opened: Opened,
-    gap: [u8; 128],
+    opened: CachePadded<Opened>,
     closed: AtomicU64,
     /// Tasks are open but no keeper could be had, so the last to close lets go of the runtime.
     unkept: AtomicBool,
@@ -73,8 +69,7 @@ struct Post<H> {
 impl<H> Default for Link<H> {
     fn default() -> Self {
         Self {
-            opened: Opened::default(),
-            gap: [0; 128],
+            opened: CachePadded::default(),
             closed: AtomicU64::new(0),
             unkept: AtomicBool::new(false),
             post: Mutex::new(Post {
@@ -91,14 +86,14 @@ impl<H> Default for Link<H> {
 impl<H: Host> Link<H> {
     /// Counts a task. False if the runtime has shut down, in which case nothing is left to close.
     #[inline]
-    pub(crate) fn open(self: &Arc<Self>, host: &H, now: Nanos) -> bool {
+    pub(crate) fn open(&'static self, host: impl FnOnce() -> H, now: Nanos) -> bool {
         self.opened.latest.store(now, Relaxed);
         // Races with the exchange in `release_if_quiet`: either that fails, or we see no keeper.
-        self.opened.count.fetch_add(ONE_TASK, SeqCst) & KEPT != 0 || self.open_unkept(host)
+        self.opened.count.fetch_add(ONE_TASK, SeqCst) & KEPT != 0 || self.open_unkept(&host())
     }
 
     #[cold]
-    fn open_unkept(self: &Arc<Self>, host: &H) -> bool {
+    fn open_unkept(&'static self, host: &H) -> bool {
         let closing = self.post.lock().closing;
         let accepted = match closing {
             // The runtime is dropping its tasks, and a destructor's flush should not be lost.
@@ -130,7 +125,7 @@ impl<H: Host> Link<H> {
     }
 
     /// Tries again for a keeper that the OS refused.
-    pub(crate) fn mend(self: &Arc<Self>) {
+    pub(crate) fn mend(&'static self) {
         if self.unkept.load(SeqCst) {
             if let Some(host) = self.host() {
                 self.hire(&host);
@@ -138,7 +133,7 @@ impl<H: Host> Link<H> {
         }
     }
 
-    fn hire(self: &Arc<Self>, host: &H) -> Hiring {
+    fn hire(&'static self, host: &H) -> Hiring {
         let mut post = self.post.lock();
         post.hired += 1;
         let (number, allowed) = (post.hired, post.backoff.allows(clock::now()));
@@ -147,7 +142,7 @@ impl<H: Host> Link<H> {
         let hiring = match allowed {
             false => Hiring::NoThread,
             true => host.hire(Keeper {
-                link: Arc::clone(self),
+                link: self,
                 host: host.clone(),
                 number,
             }),
@@ -206,8 +201,8 @@ impl<H: Host> Link<H> {
     }
 }
 
-pub(crate) struct Keeper<H> {
-    link: Arc<Link<H>>,
+pub(crate) struct Keeper<H: 'static> {
+    link: &'static Link<H>,
     host: H,
     number: u64,
 }
@@ -215,7 +210,7 @@ pub(crate) struct Keeper<H> {
 impl<H: Host> Keeper<H> {
     /// Returns once the runtime has no open task, or another keeper is in place.
     pub(crate) fn serve(self) {
-        let link = &self.link;
+        let link = self.link;
         link.confirm(&self.host, self.number);
         let paused = self.host.clock_is_paused();
         let term = if paused { PAUSED_TERM } else { TERM };
@@ -239,7 +234,7 @@ impl<H: Host> Keeper<H> {
 
     /// The runtime is shutting down: turns new tasks away and waits for the open ones.
     pub(crate) fn hold_shutdown(self) {
-        let link = &self.link;
+        let link = self.link;
         let mut post = link.post.lock();
         post.closing.get_or_insert_with(clock::now);
         post.incumbent = post.incumbent.max(self.number);

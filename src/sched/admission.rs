@@ -40,7 +40,7 @@ impl Scheduler {
 
     /// Decides on a new task. `from_worker` means one of this pool's own.
     pub(crate) fn offer(&mut self, task: TaskRef, from_worker: bool, now: Nanos) -> Entry {
-        let header = task.header();
+        let header = &task.header;
         let kind = header.kind;
         self.counts.submitted += 1;
         self.watch.note_activity(now);
@@ -79,7 +79,7 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn enqueue(&mut self, task: TaskRef, admitted: bool) {
-        let (joined, start_by) = (task.header().joined, task.header().start_by());
+        let (joined, start_by) = (task.header.joined, task.header.start_by());
         let slot = match admitted {
             true => self.line.push_admitted(task, joined),
             false => self.line.push_waiting(task),
@@ -150,7 +150,7 @@ impl Scheduler {
 
     /// Admits one waiter, and gives its slot if it stays in line.
     pub(super) fn admit(&mut self, slot: Slot, now: Nanos) -> Option<Slot> {
-        let kind = self.line.get(slot).task.header().kind;
+        let kind = self.line.get(slot).task.header.kind;
         if !kind.has_closure() {
             self.reserved += usize::from(kind == Kind::Reservation);
             let waiter = self.line.remove(slot).task;
@@ -161,7 +161,7 @@ impl Scheduler {
         let task = &self.line.get(admitted).task;
         if admitted != slot {
             self.deadlines
-                .track(task.header().start_by(), admitted, &self.line);
+                .track(task.header.start_by(), admitted, &self.line);
         }
         if kind.awaits_admission() {
             self.answer(task.clone(), Flag::ADMITTED);
@@ -170,7 +170,7 @@ impl Scheduler {
     }
 
     pub(super) fn answer(&mut self, waiter: TaskRef, answer: Flag) {
-        waiter.header().raise(answer);
+        waiter.header.raise(answer);
         self.duties.push(Duty::Notify(waiter));
     }
 
@@ -195,7 +195,7 @@ impl Scheduler {
 
     pub(super) fn cancel(&mut self, slot: Slot, error: TaskError) {
         let task = self.line.remove(slot).task;
-        self.counts.cancelled += u64::from(task.header().kind.has_closure());
+        self.counts.cancelled += u64::from(task.header.kind.has_closure());
         self.duties.push(Duty::Discard(task, error));
     }
 

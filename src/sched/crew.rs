@@ -4,7 +4,7 @@ use crate::clock::Nanos;
 use crate::observe::{Recorder, Timings};
 use crate::probe::Probe;
 use crate::sync::Parker;
-use crate::task::TaskRef;
+use crate::task::{Label, current::Halt};
 use slab::Slab;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,6 +20,7 @@ pub(crate) struct WorkerThread {
     /// Set before the worker first visits the scheduler.
     pub(crate) identity: OnceLock<(Thread, Probe)>,
     pub(crate) recorder: Recorder,
+    pub(crate) halt: Halt,
     /// Its task has returned. If the thread is asleep now, it only waits for the scheduler's lock.
     pub(crate) is_reporting: AtomicBool,
 }
@@ -50,7 +51,7 @@ pub(super) enum Role {
 }
 
 pub(super) struct Work {
-    pub(super) task: TaskRef,
+    pub(super) task: Label,
     pub(super) started: Nanos,
     pub(super) excuse: Option<Excuse>,
     pub(super) reported_long: bool,
@@ -124,7 +125,7 @@ impl Crew {
     }
 
     /// Changes a role and keeps the counts true. The `idle` list is the caller's to keep.
-    #[inline]
+    #[inline(always)]
     pub(super) fn assign(&mut self, seat: SeatId, role: Role) -> Role {
         match role {
             Role::Starting => self.starting += 1,

@@ -25,7 +25,7 @@ impl Deadlines {
         if self.0.len() > 2 * line.len() + 64 {
             self.forget_departed(line);
         }
-        let ticket = Ticket::of(line.get(slot).task.header());
+        let ticket = Ticket::of(&line.get(slot).task.header);
         self.0.push(Reverse((start_by, ticket)));
     }
 

@@ -55,7 +55,7 @@ impl Inbox {
     /// Appends the task if the terms allow it, or gives it back.
     #[inline]
     pub(crate) fn append(&self, task: TaskRef) -> Result<(Entry, Forecast), TaskRef> {
-        let header = task.header();
+        let header = &task.header;
         let mut tray = self.tray.lock();
         if header.joined >= tray.attended_until
             || header.start_by() < tray.expiry_alarm
@@ -120,7 +120,7 @@ impl Scheduler {
         self.reserved += batch.reserved;
         self.counts.submitted += batch.tasks.len() as u64;
         for task in batch.tasks.drain(..) {
-            self.reserved -= usize::from(task.header().kind == Kind::Permitted);
+            self.reserved -= usize::from(task.header.kind == Kind::Permitted);
             self.enqueue(task, !self.inbox_waits);
         }
         self.spare_batch = batch.tasks;

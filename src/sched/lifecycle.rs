@@ -10,6 +10,7 @@ use super::{Duty, Scheduler};
 use crate::config::Config;
 use crate::observe::{Event, State};
 use crate::task::{Flag, Kind, TaskRef};
+use std::sync::atomic::Ordering::Release;
 
 impl Scheduler {
     pub(crate) fn config(&self) -> &Config {
@@ -38,7 +39,7 @@ impl Scheduler {
         self.state = State::Draining;
         self.prestart = 0;
         // A permit granted from now on could outlive the pool, and lose the closure given to it.
-        let is_claim = |&slot: &_| !self.line.get(slot).task.header().kind.has_closure();
+        let is_claim = |&slot: &_| !self.line.get(slot).task.header.kind.has_closure();
         let claims: Vec<_> = self.line.waiting_slots().filter(is_claim).collect();
         for slot in claims {
             let claim = self.line.remove(slot).task;
@@ -50,13 +51,13 @@ impl Scheduler {
     pub(crate) fn shutdown_now(&mut self) -> Vec<TaskRef> {
         self.state = self.state.max(State::Stopping);
         self.prestart = 0;
-        for (_, work) in self.crew.work() {
-            work.task.header().raise(Flag::CANCELLED);
+        for (_, seat) in &self.crew.seats {
+            seat.thread.halt.store(true, Release);
         }
         let mut unstarted = Vec::with_capacity(self.line.len());
         while let Some(slot) = self.line.first() {
             let place = self.line.remove(slot);
-            let kind = place.task.header().kind;
+            let kind = place.task.header.kind;
             if place.is_waiting() && kind.awaits_admission() {
                 self.counts.rejected += u64::from(kind == Kind::Submit);
                 self.duties.push(Duty::HandBack(place.task));

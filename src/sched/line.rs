@@ -87,7 +87,7 @@ impl Line {
 
     pub(super) fn find(&self, ticket: Ticket) -> Option<Slot> {
         let place = self.places.get(ticket.slot as usize)?;
-        (place.task.header().id == ticket.id).then_some(ticket.slot)
+        (place.task.header.id == ticket.id).then_some(ticket.slot)
     }
 
     pub(super) fn first(&self) -> Option<Slot> {
@@ -122,7 +122,7 @@ impl Line {
     #[inline]
     fn insert(&mut self, task: TaskRef, admitted_at: Nanos, behind: Slot) -> Slot {
         let slot = Slot::try_from(self.places.vacant_key()).expect("over 2^32 tasks in line");
-        task.header().slot.store(slot, Relaxed);
+        task.header.slot.store(slot, Relaxed);
         let ahead = std::mem::replace(self.link_ahead_of(behind), slot);
         *self.link_behind(ahead) = slot;
         if self.search_from == behind {
@@ -169,7 +169,7 @@ impl Line {
     pub(super) fn oldest_displaceable(&mut self) -> Option<Slot> {
         while self.search_from != self.first_waiting {
             let place = self.get(self.search_from);
-            if place.task.header().kind.can_be_displaced() {
+            if place.task.header.kind.can_be_displaced() {
                 return Some(self.search_from);
             }
             self.search_from = place.behind;

@@ -131,7 +131,7 @@ impl Scheduler {
         );
         while lender.loan.is_none() {
             let kind_of =
-                |ticket: Ticket| Some(self.line.get(self.line.find(ticket)?).task.header().kind);
+                |ticket: Ticket| Some(self.line.get(self.line.find(ticket)?).task.header.kind);
             let is_eligible = |&ticket: &Ticket| {
                 lender.lent_permit.is_none() || kind_of(ticket) != Some(Kind::Reservation)
             };
@@ -148,7 +148,7 @@ impl Scheduler {
             };
             lender.awaited.remove(&ticket);
             lender.loan =
-                borrower.map(|slot| Loan::Queued(Ticket::of(self.line.get(slot).task.header())));
+                borrower.map(|slot| Loan::Queued(Ticket::of(&self.line.get(slot).task.header)));
         }
     }
 
@@ -159,7 +159,7 @@ impl Scheduler {
                 continue;
             };
             match self.line.find(ticket) {
-                Some(slot) if now < self.line.get(slot).task.header().start_by() => {
+                Some(slot) if now < self.line.get(slot).task.header.start_by() => {
                     self.loans.lenders[index].loan = Some(Loan::Running(ticket.id));
                     return Some(slot);
                 }

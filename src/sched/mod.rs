@@ -29,7 +29,7 @@ pub(crate) use governor::Survey;
 pub(crate) use inbox::Inbox;
 pub(crate) use pace::Forecast;
 pub(crate) use report::Sighting;
-pub(crate) use visit::{Ended, Job, Next};
+pub(crate) use visit::{Ended, Job, Next, Reported};
 pub(crate) use wakes::Wakes;
 pub(crate) use watch::{Patience, Suspects};
 

@@ -3,7 +3,7 @@
 use super::{Scheduler, SeatId, WorkerThread};
 use crate::clock::Nanos;
 use crate::observe::{RunningTask, Stats, Timings};
-use crate::task::TaskRef;
+use crate::task::Label;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub(super) struct Counts {
 /// A running task, as seen at one moment.
 #[derive(Clone)]
 pub(crate) struct Sighting {
-    pub(crate) task: TaskRef,
+    pub(crate) task: Label,
     pub(crate) thread: Arc<WorkerThread>,
     pub(super) seat: SeatId,
     pub(super) age: Nanos,
@@ -32,11 +32,7 @@ impl Sighting {
         let describe = |sighting: &Self| {
             let (thread, _) = sighting.thread.identity.get()?;
             let age = Duration::from_nanos(sighting.age);
-            Some(RunningTask::new(
-                sighting.task.header(),
-                thread.clone(),
-                age,
-            ))
+            Some(RunningTask::new(&sighting.task, thread.clone(), age))
         };
         let mut tasks: Vec<RunningTask> = sightings.iter().filter_map(describe).collect();
         tasks.sort_by_key(|task| std::cmp::Reverse(task.age));

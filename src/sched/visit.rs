@@ -6,11 +6,10 @@ use super::pace::{LONGEST_SPIN, MAX_NAP, MIN_NAP};
 use super::{Chore, Inbox, Scheduler, Survey, Wakes};
 use crate::clock::Nanos;
 use crate::error::TaskError;
-use crate::runtime::Link;
-use crate::task::TaskRef;
-use std::sync::Arc;
+
+use crate::task::{Shown, Task, TaskRef};
+
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
 
 pub(crate) struct Job {
     pub(crate) task: TaskRef,
@@ -21,7 +20,13 @@ pub(crate) struct Ended {
     pub(crate) panicked: bool,
     pub(crate) ran: Nanos,
     pub(crate) at: Nanos,
-    pub(crate) waker: Option<Waker>,
+}
+
+pub(crate) struct Reported {
+    pub(crate) next: Next,
+    pub(crate) shown: Shown,
+    /// The scheduler has kept the caller's waker for a batch, and will close the task's link too.
+    pub(crate) is_held: bool,
 }
 
 /// After any of these but `Exit`, the worker visits again.
@@ -36,21 +41,19 @@ pub(crate) enum Next {
 }
 
 impl Scheduler {
-    /// The visit of a worker that has run a task of the runtime `link`.
-    ///
-    /// The scheduler takes the waker out of `ended` if the wake-up is to be held, and then closes
-    /// the task's link too. It fills `wakes` if a batch is due. True if the caller left a late waker.
+    /// The visit of a worker that has run `task`. It fills `wakes` if a batch is due.
     #[inline]
     pub(crate) fn report(
         &mut self,
         inbox: &Inbox,
         seat: SeatId,
-        ended: &mut Ended,
-        link: &Option<Arc<Link>>,
+        task: &Task,
+        ended: &Ended,
         wakes: &mut Wakes,
-    ) -> (Next, bool) {
+    ) -> Reported {
         let now = ended.at;
-        let has_late_waker = self.finish(seat, ended);
+        let link = task.header.link;
+        let mut shown = self.finish(seat, task, ended);
         let is_rung = inbox.bell.load(Relaxed);
         if is_rung || !self.has_queued() {
             let batch = self.collect(&mut inbox.tray.lock());
@@ -67,11 +70,17 @@ impl Scheduler {
             Some(job) => Next::Run(job),
             None => self.change(inbox, now, |it, now| it.next_for(seat, true, now)),
         };
+        let had_waker = shown.waker.is_some();
         match next {
-            Next::Run(_) if !has_late_waker => self.batch_wake(inbox, ended, link, wakes),
+            Next::Run(_) => self.batch_wake(inbox, &mut shown.waker, link, now, wakes),
             _ => self.release_wakes(wakes),
         }
-        (next, has_late_waker)
+        let is_held = had_waker && shown.waker.is_none();
+        Reported {
+            next,
+            shown,
+            is_held,
+        }
     }
 
     /// Any other visit. It always empties the held wake-ups into `wakes`.
@@ -91,10 +100,8 @@ impl Scheduler {
     }
 
     /// Frees the task's permit and only then shows its outcome. The worker is now searching.
-    ///
-    /// True if the caller has left a late waker.
     #[inline]
-    fn finish(&mut self, seat: SeatId, ended: &Ended) -> bool {
+    fn finish(&mut self, seat: SeatId, task: &Task, ended: &Ended) -> Shown {
         let now = ended.at;
         let Role::Running(work) = self.crew.assign(seat, Role::Searching) else {
             unreachable!("only a running worker finishes a task");
@@ -107,10 +114,9 @@ impl Scheduler {
         if work.excuse.is_none() {
             self.governor.note_computed(ended.ran, now);
         }
-        let header = work.task.header();
-        self.loans.note_end(seat, header.id);
+        self.loans.note_end(seat, work.task.id);
         self.admit_waiters(now);
-        header.raise_done()
+        task.show_outcome()
     }
 
     #[inline]
@@ -132,7 +138,7 @@ impl Scheduler {
             && (self.line.waiting() > 0 || !self.inbox_waits)
             && self.deadlines.earliest() >= self.alarms[Chore::Expire as usize]
             && self.room(now) > 0
-            && now < self.line.get(slot).task.header().start_by();
+            && now < self.line.get(slot).task.header.start_by();
         is_routine.then(|| self.start(seat, slot, now))
     }
 
@@ -183,7 +189,7 @@ impl Scheduler {
     /// The alarm may be a little late, but a late task must not start.
     fn skip_expired(&mut self, now: Nanos) {
         while let Some(slot) = self.line.first() {
-            if now < self.line.get(slot).task.header().start_by() {
+            if now < self.line.get(slot).task.header.start_by() {
                 return;
             }
             self.cancel(slot, TaskError::Expired);
@@ -191,11 +197,11 @@ impl Scheduler {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, seat: SeatId, slot: Slot, now: Nanos) -> Job {
         let place = self.line.remove(slot);
         let work = Work {
-            task: place.task.clone(),
+            task: place.task.header.label(),
             started: now,
             excuse: None,
             reported_long: false,

@@ -9,12 +9,12 @@
 //! relay.
 
 use super::pace::MAX_NAP;
-use super::{Ended, Inbox, Scheduler};
+use super::{Inbox, Scheduler};
 use crate::clock::{MICRO, Nanos};
 use crate::runtime::{Link, is_same};
 use crate::sync::Ordering::Relaxed;
 use crate::task::wake;
-use std::sync::Arc;
+
 use std::task::Waker;
 
 const LEAST_BACKLOG: usize = 2;
@@ -26,7 +26,7 @@ const RELAY_AGE: Nanos = 300 * MICRO;
 #[derive(Default)]
 pub(crate) struct Wakes {
     wakers: Vec<Waker>,
-    link: Option<Arc<Link>>,
+    link: Option<&'static Link>,
     since: Nanos,
     relay_asked: bool,
 }
@@ -60,28 +60,29 @@ impl Scheduler {
     pub(super) fn batch_wake(
         &mut self,
         inbox: &Inbox,
-        ended: &mut Ended,
-        link: &Option<Arc<Link>>,
+        waker: &mut Option<Waker>,
+        link: Option<&'static Link>,
+        now: Nanos,
         out: &mut Wakes,
     ) {
         let pays = self.batching_pays();
-        let (held, queued, now) = (&mut self.held, self.line.queued(), ended.at);
+        let (held, queued) = (&mut self.held, self.line.queued());
         let (count, age) = (held.wakers.len(), now.saturating_sub(held.since));
         let has_backstop = self.crew.standby.is_some() && self.standby_returns <= now + MAX_NAP;
         let may_hold = match count {
             0 => queued >= LEAST_BACKLOG,
-            _ => age < 2 * RELAY_AGE && count < 4 * RELAY_SIZE && is_same(&held.link, link),
+            _ => age < 2 * RELAY_AGE && count < 4 * RELAY_SIZE && is_same(held.link, link),
         };
         if !(has_backstop && may_hold && pays) {
             return self.release_wakes(out);
         }
         // A batch goes out while the backlog is still long enough to cover its callers' return.
         let is_due = count > 0 && (count >= (3 * queued).min(RELAY_SIZE) || age >= RELAY_AGE);
-        if is_due && ended.waker.is_some() && !std::mem::replace(&mut held.relay_asked, true) {
+        if is_due && waker.is_some() && !std::mem::replace(&mut held.relay_asked, true) {
             inbox.relay_wanted.store(true, Relaxed);
-        } else if let Some(waker) = ended.waker.take() {
+        } else if let Some(waker) = waker.take() {
             if count == 0 {
-                (held.link, held.since) = (link.clone(), now);
+                (held.link, held.since) = (link, now);
             }
             held.wakers.push(waker);
         }

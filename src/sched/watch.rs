@@ -135,7 +135,7 @@ impl Scheduler {
 
     /// Unused permits hold all the capacity. They may not hold up a runtime's drop as well.
     fn admit_for_closing_runtimes(&mut self, now: Nanos) {
-        let link_at = |slot: Slot| self.line.get(slot).task.header().link.as_ref();
+        let link_at = |slot: Slot| self.line.get(slot).task.header.link;
         let is_awaited = |&slot: &Slot| link_at(slot).is_some_and(|link| link.is_closing());
         for slot in self
             .line

@@ -1,166 +1,198 @@
-//! The allocation itself. Its lock guards moves only: user code never runs under it.
+//! The allocation itself: a header, the caller's waker, and the closure or its outcome.
+//!
+//! Nobody ever waits for a part of it. The flags say whose turn it is to use the stage: first the
+//! turn of whoever took the task out of the line, and from `DONE` on that of the handle.
 
 use super::{Flag, Header};
 use crate::error::TaskError;
-use crate::sync::Mutex;
+use crate::sync::TryLock;
 use crate::unwind;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
 /// A task as the pool sees it.
-pub(crate) type TaskRef = Arc<dyn Task>;
+pub(crate) type TaskRef = Arc<Task>;
+/// A task while its closure's type is known.
+pub(crate) type Cell<F, R> = Task<TryLock<Stage<F, R>>>;
 
-pub(crate) trait Task: Send + Sync {
-    fn header(&self) -> &Header;
-
-    /// Calls the closure and keeps its outcome, unseen until `DONE`.
-    fn call(&self) -> Called;
-
-    /// Drops the closure and keeps `error` as the outcome, unseen until `DONE`. Gives the waker.
-    fn fail(&self, error: TaskError) -> Option<Waker>;
-
-    fn store_waker(&self, waker: &Waker);
-
-    fn take_waker(&self) -> Option<Waker>;
+pub(crate) struct Task<B: ?Sized = dyn Body> {
+    pub(crate) header: Header,
+    waker: TryLock<Option<Waker>>,
+    pub(crate) body: B,
 }
 
-pub(crate) struct Called {
-    pub(crate) panicked: bool,
-    /// Taken while the outcome was stored, which saves a visit to the cell after `DONE`.
+pub(crate) enum Stage<F, R> {
+    Unstarted(F),
+    Ended(Result<R, TaskError>),
+    Empty,
+}
+
+pub(crate) trait Body: Send + Sync {
+    /// Calls the closure and keeps its outcome, unseen until `DONE`. True if it panicked.
+    fn call(&self, header: &Header) -> bool;
+
+    /// Drops the closure and keeps `error` as the outcome, unseen until `DONE`.
+    fn fail(&self, error: TaskError);
+
+    /// For whichever of `DONE` and `LEFT` was raised second.
+    fn drop_outcome(&self);
+}
+
+/// A body as its handle sees it.
+pub(crate) trait Joinable<R>: Body {
+    /// Only after `DONE`.
+    fn take_outcome(&self) -> Option<Result<R, TaskError>>;
+}
+
+/// What is left to do, with no lock held, for a task whose outcome has been shown.
+#[must_use]
+pub(crate) struct Shown {
     pub(crate) waker: Option<Waker>,
+    /// Its handle has gone, so the outcome is the pool's to drop.
+    pub(crate) is_orphan: bool,
 }
 
-/// A task as its handle sees it.
-pub(crate) trait Joinable<R>: Task {
-    /// Takes the outcome if it is there. If not, whoever produces it will drop it.
-    fn leave(&self) -> Option<Result<R, TaskError>>;
-
-    fn into_task(self: Arc<Self>) -> TaskRef;
-}
-
+#[inline]
 pub(crate) fn wake(waker: Option<Waker>) {
     if let Some(waker) = waker {
         unwind::contain(|| waker.wake());
     }
 }
 
-pub(crate) struct Cell<F, R> {
-    pub(crate) header: Header,
-    body: Mutex<Body<F, R>>,
-}
-
-struct Body<F, R> {
-    stage: Stage<F, R>,
-    waker: Option<Waker>,
-    has_joiner: bool,
-}
-
-enum Stage<F, R> {
-    Unstarted(F),
-    Ended(Result<R, TaskError>),
-    Empty,
-}
-
 impl<F, R> Cell<F, R> {
     #[inline]
     pub(crate) fn new(header: Header, closure: F) -> Arc<Self> {
-        let body = Mutex::new(Body {
-            stage: Stage::Unstarted(closure),
-            waker: None,
-            has_joiner: true,
-        });
-        Arc::new(Self { header, body })
+        Arc::new(Self {
+            header,
+            waker: TryLock::new(None),
+            body: TryLock::new(Stage::Unstarted(closure)),
+        })
     }
 
-    /// Only whoever took the task out of the line, or never put it in, may call this.
-    #[inline]
+    /// For the caller of a task that was refused.
     pub(crate) fn take_closure(&self) -> F {
-        let stage = mem::replace(&mut self.body.lock().stage, Stage::Empty);
-        match stage {
-            Stage::Unstarted(closure) => closure,
+        with_stage(&self.body, Stage::take_closure)
+    }
+
+    /// As [`Body::drop_outcome`], where `F` is not known to be a closure.
+    pub(crate) fn drop_outcome(&self) {
+        unwind::contain(|| drop(take_outcome(&self.body)));
+    }
+}
+
+impl<B: ?Sized> Task<B> {
+    /// Leaves a waker for whoever raises a flag of `awaited`. False if one is raised already.
+    ///
+    /// The caller fills the slot and then raises `HAS_WAKER`; the pool raises its flag and then
+    /// empties the slot. Both change one atomic, so whichever comes second sees the first. If the
+    /// pool finds the slot in use, the caller is about to look at the flags.
+    #[inline]
+    pub(crate) fn wait_for(&self, awaited: Flag, waker: &Waker) -> bool {
+        let new = waker.clone();
+        let old = self.waker.try_lock().map(|mut slot| slot.replace(new));
+        if self.header.raise(Flag::HAS_WAKER).has(awaited) {
+            drop(self.take_waker());
+            return false;
+        }
+        if old.is_none() {
+            // The slot is being emptied for an earlier flag, so come back.
+            waker.wake_by_ref();
+        }
+        true
+    }
+
+    /// Only after raising a flag.
+    #[inline]
+    pub(crate) fn take_waker(&self) -> Option<Waker> {
+        self.waker.try_lock()?.take()
+    }
+
+    /// Raises `DONE`. Runs no user code.
+    #[inline]
+    pub(crate) fn show_outcome(&self) -> Shown {
+        let before = self.header.raise_done();
+        Shown {
+            waker: before
+                .has(Flag::HAS_WAKER)
+                .then(|| self.take_waker())
+                .flatten(),
+            is_orphan: before.has(Flag::LEFT),
+        }
+    }
+
+    /// Nobody will take the outcome. True if it is there already, and so the caller's to drop.
+    #[must_use]
+    pub(crate) fn leave(&self) -> bool {
+        let before = self.header.raise(Flag::LEFT);
+        if before.has(Flag::HAS_WAKER) {
+            unwind::contain(|| drop(self.take_waker()));
+        }
+        before.has(Flag::DONE)
+    }
+}
+
+#[inline]
+fn with_stage<F, R, T>(body: &TryLock<Stage<F, R>>, act: impl FnOnce(&mut Stage<F, R>) -> T) -> T {
+    act(&mut body.try_lock().expect("the stage has one user at a time"))
+}
+
+#[inline]
+fn take_outcome<F, R>(body: &TryLock<Stage<F, R>>) -> Option<Result<R, TaskError>> {
+    match with_stage(body, |stage| mem::replace(stage, Stage::Empty)) {
+        Stage::Ended(outcome) => Some(outcome),
+        _ => None,
+    }
+}
+
+impl<F, R> Stage<F, R> {
+    #[inline]
+    fn take_closure(&mut self) -> F {
+        match mem::replace(self, Self::Empty) {
+            Self::Unstarted(closure) => closure,
             _ => unreachable!("a closure leaves its cell once"),
         }
     }
+}
 
-    #[inline]
-    fn keep(&self, outcome: Result<R, TaskError>) -> Option<Waker> {
-        let mut body = self.body.lock();
-        if body.has_joiner {
-            // The stage is `Empty`; forgetting it spares each task a destructor call.
-            mem::forget(mem::replace(&mut body.stage, Stage::Ended(outcome)));
-            return body.waker.take();
-        }
-        drop(body);
-        unwind::contain(|| drop(outcome));
-        None
+impl<F, R> Body for TryLock<Stage<F, R>>
+where
+    F: FnOnce() -> R + Send,
+    R: Send,
+{
+    fn call(&self, header: &Header) -> bool {
+        with_stage(self, |stage| {
+            let outcome = unwind::catch(|| stage.take_closure()()).map_err(TaskError::panicked);
+            let panicked = outcome.is_err();
+            if header.has(Flag::LEFT) {
+                // As a part of the task, with its permit and in its span.
+                unwind::contain(|| drop(outcome));
+            } else {
+                // The stage is `Empty`; forgetting it spares each task a destructor call.
+                mem::forget(mem::replace(stage, Stage::Ended(outcome)));
+            }
+            panicked
+        })
     }
 
-    /// See [`Joinable::leave`].
-    #[inline]
-    pub(crate) fn take_outcome(&self) -> Option<Result<R, TaskError>> {
-        let mut body = self.body.lock();
-        body.has_joiner = false;
-        let waker = body.waker.take();
-        let has_ended = matches!(body.stage, Stage::Ended(_));
-        let stage = has_ended.then(|| mem::replace(&mut body.stage, Stage::Empty));
-        drop(body);
-        unwind::contain(|| drop(waker));
-        match stage {
-            Some(Stage::Ended(outcome)) => Some(outcome),
-            _ => None,
-        }
+    fn fail(&self, error: TaskError) {
+        with_stage(self, |stage| {
+            let dropped = unwind::catch(|| drop(stage.take_closure()));
+            *stage = Stage::Ended(Err(dropped.map_or_else(TaskError::panicked, |()| error)));
+        });
+    }
+
+    fn drop_outcome(&self) {
+        unwind::contain(|| drop(take_outcome(self)));
     }
 }
 
-impl<F, R> Task for Cell<F, R>
+impl<F, R> Joinable<R> for TryLock<Stage<F, R>>
 where
-    F: FnOnce() -> R + Send + 'static,
-    R: Send + 'static,
+    F: FnOnce() -> R + Send,
+    R: Send,
 {
-    #[inline]
-    fn header(&self) -> &Header {
-        &self.header
-    }
-
-    fn call(&self) -> Called {
-        let outcome = unwind::catch(|| self.take_closure()()).map_err(TaskError::panicked);
-        let panicked = outcome.is_err();
-        let waker = self.keep(outcome);
-        Called { panicked, waker }
-    }
-
-    fn fail(&self, error: TaskError) -> Option<Waker> {
-        let dropped = unwind::catch(|| drop(self.take_closure()));
-        self.keep(Err(dropped.map_or_else(TaskError::panicked, |()| error)))
-    }
-
-    fn store_waker(&self, waker: &Waker) {
-        let mut spare = Some(waker.clone());
-        let mut body = self.body.lock();
-        mem::swap(&mut body.waker, &mut spare);
-        let is_late = matches!(body.stage, Stage::Ended(_));
-        drop(body);
-        if is_late {
-            self.header.raise(Flag::LATE_WAKER);
-        }
-    }
-
-    fn take_waker(&self) -> Option<Waker> {
-        self.body.lock().waker.take()
-    }
-}
-
-impl<F, R> Joinable<R> for Cell<F, R>
-where
-    F: FnOnce() -> R + Send + 'static,
-    R: Send + 'static,
-{
-    fn leave(&self) -> Option<Result<R, TaskError>> {
-        self.take_outcome()
-    }
-
-    fn into_task(self: Arc<Self>) -> TaskRef {
-        self
+    fn take_outcome(&self) -> Option<Result<R, TaskError>> {
+        take_outcome(self)
     }
 }

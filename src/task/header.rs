@@ -56,16 +56,23 @@ pub(crate) struct Flag(u8);
 impl Flag {
     /// The outcome may be read: captures are dropped and the permit is free.
     pub(crate) const DONE: Self = Self(1);
-    /// The caller left a waker after the outcome was stored, so the pool does not have it yet.
-    pub(crate) const LATE_WAKER: Self = Self(1 << 1);
+    /// The caller has left a waker.
+    pub(crate) const HAS_WAKER: Self = Self(1 << 1);
     /// A caller that awaits admission got in.
     pub(crate) const ADMITTED: Self = Self(1 << 2);
     /// A caller that awaits admission never will get in. Its closure is still in the cell.
     pub(crate) const REFUSED: Self = Self(1 << 3);
     /// Asked to stop.
     pub(crate) const CANCELLED: Self = Self(1 << 4);
+    /// Nobody will take the outcome.
+    pub(crate) const LEFT: Self = Self(1 << 5);
     /// The wait for admission is over, one way or another.
     pub(crate) const ANSWERED: Self = Self(Self::DONE.0 | Self::ADMITTED.0 | Self::REFUSED.0);
+
+    #[inline]
+    pub(crate) fn has(self, any_of: Self) -> bool {
+        self.0 & any_of.0 != 0
+    }
 }
 
 /// The per-task options that the pool needs to know.
@@ -86,12 +93,40 @@ impl Options {
     }
 }
 
-/// Boxed, so that a plain task pays nothing for them.
+/// Allocated apart, so that a plain task pays nothing for them.
 struct Extras {
     name: Option<String>,
     start_by: Nanos,
     cancel_at: Nanos,
     trace: Option<Mutex<Option<Box<Trace>>>>,
+}
+
+impl Extras {
+    fn capture(
+        id: TaskId,
+        location: &'static Location<'static>,
+        joined: Nanos,
+        pool_name: &str,
+        options: Option<Options>,
+    ) -> Option<Arc<Self>> {
+        let options = options.unwrap_or_default();
+        let trace = Trace::capture(id, location, pool_name, options.name.as_deref());
+        Self::new(joined, options, trace)
+    }
+
+    fn new(joined: Nanos, options: Options, trace: Option<Box<Trace>>) -> Option<Arc<Self>> {
+        let after = |span: Duration| joined.saturating_add(clock::nanos(span));
+        let cancel_at = options.cancel_after.map_or(NEVER, after);
+        let start_by = options.start_within.map_or(NEVER, after).min(cancel_at);
+        (options.name.is_some() || start_by != NEVER || trace.is_some()).then(|| {
+            Arc::new(Self {
+                name: options.name,
+                start_by,
+                cancel_at,
+                trace: trace.map(|trace| Mutex::new(Some(trace))),
+            })
+        })
+    }
 }
 
 pub(crate) struct Header {
@@ -100,11 +135,27 @@ pub(crate) struct Header {
     pub(crate) location: &'static Location<'static>,
     /// When it joined the line.
     pub(crate) joined: Nanos,
-    pub(crate) link: Option<Arc<Link>>,
+    /// Means nothing once the task has closed it.
+    pub(crate) link: Option<&'static Link>,
     /// Where it was put in the line. Used only under the pool's lock.
     pub(crate) slot: AtomicU32,
     flags: AtomicU8,
-    extras: Option<Box<Extras>>,
+    extras: Option<Arc<Extras>>,
+}
+
+/// What the scheduler keeps of a running task. For a plain one it counts no reference.
+#[derive(Clone)]
+pub(crate) struct Label {
+    pub(crate) id: TaskId,
+    pub(crate) location: &'static Location<'static>,
+    pub(crate) link: Option<&'static Link>,
+    extras: Option<Arc<Extras>>,
+}
+
+impl Label {
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.extras.as_ref()?.name.as_deref()
+    }
 }
 
 impl Header {
@@ -124,7 +175,7 @@ impl Header {
     }
 
     /// A header tied to the caller's runtime and span. It is `REFUSED` if that runtime is gone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn for_caller(
         kind: Kind,
         location: &'static Location<'static>,
@@ -137,29 +188,28 @@ impl Header {
             Err(runtime::RuntimeGone) => header.flags = AtomicU8::new(Flag::REFUSED.0),
         }
         if options.is_some() || Trace::is_possible() {
-            let options = options.unwrap_or_default();
-            let trace = Trace::capture(&header, pool_name, options.name.as_deref());
-            header.attach(options, trace);
+            header.extras = Extras::capture(header.id, location, header.joined, pool_name, options);
         }
         header
     }
 
-    pub(crate) fn attach(&mut self, options: Options, trace: Option<Box<Trace>>) {
-        let after = |span: Duration| self.joined.saturating_add(clock::nanos(span));
-        let cancel_at = options.cancel_after.map_or(NEVER, after);
-        let start_by = options.start_within.map_or(NEVER, after).min(cancel_at);
-        if options.name.is_some() || start_by != NEVER || trace.is_some() {
-            self.extras = Some(Box::new(Extras {
-                name: options.name,
-                start_by,
-                cancel_at,
-                trace: trace.map(|trace| Mutex::new(Some(trace))),
-            }));
-        }
+    #[cfg(all(test, not(spawn_bounded_loom)))]
+    pub(crate) fn attach(&mut self, options: Options) {
+        self.extras = Extras::new(self.joined, options, None);
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
         self.extras.as_ref()?.name.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn label(&self) -> Label {
+        Label {
+            id: self.id,
+            location: self.location,
+            link: self.link,
+            extras: self.extras.clone(),
+        }
     }
 
     /// The moment from which it may no longer start.
@@ -189,7 +239,7 @@ impl Header {
     /// Stops counting the task against its runtime. Exactly once for each task.
     #[inline]
     pub(crate) fn close_link(&self) {
-        if let Some(link) = &self.link {
+        if let Some(link) = self.link {
             link.close(1);
         }
     }
@@ -197,21 +247,18 @@ impl Header {
     #[inline]
     pub(crate) fn has(&self, flag: Flag) -> bool {
         // Pairs with `raise`.
-        self.flags.load(Ordering::Acquire) & flag.0 != 0
+        Flag(self.flags.load(Ordering::Acquire)).has(flag)
     }
 
+    /// Gives the flags that were raised before.
     #[inline]
-    pub(crate) fn raise(&self, flag: Flag) {
-        self.flags.fetch_or(flag.0, Ordering::AcqRel);
+    pub(crate) fn raise(&self, flag: Flag) -> Flag {
+        Flag(self.flags.fetch_or(flag.0, Ordering::AcqRel))
     }
 
-    /// Shows the outcome. True if there is a late waker to fetch.
-    ///
-    /// The caller raises `LATE_WAKER` and then looks for `DONE`. Both change one atomic, so
-    /// whichever comes second sees the first, and no wake-up is lost between them.
+    /// As `raise`, by an addition, which needs no retry loop. So only once.
     #[inline]
-    pub(crate) fn raise_done(&self) -> bool {
-        // An addition, since `DONE` is raised once: unlike `fetch_or` it needs no retry loop.
-        self.flags.fetch_add(Flag::DONE.0, Ordering::AcqRel) & Flag::LATE_WAKER.0 != 0
+    pub(super) fn raise_done(&self) -> Flag {
+        Flag(self.flags.fetch_add(Flag::DONE.0, Ordering::AcqRel))
     }
 }

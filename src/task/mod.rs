@@ -6,7 +6,7 @@ mod header;
 mod id;
 mod trace;
 
-pub(crate) use cell::{Called, Cell, Joinable, Task, TaskRef, wake};
-pub(crate) use header::{Flag, Header, Kind, Options};
+pub(crate) use cell::{Cell, Joinable, Shown, Task, TaskRef, wake};
+pub(crate) use header::{Flag, Header, Kind, Label, Options};
 pub use id::TaskId;
 pub(crate) use trace::Trace;

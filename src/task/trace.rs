@@ -3,8 +3,9 @@
 //! Each call into the subscriber is contained separately: a guard that called it again while
 //! unwinding would abort the process.
 
-use super::Header;
+use super::TaskId;
 use crate::unwind::contain;
+use std::panic::Location;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -41,7 +42,12 @@ impl Trace {
         LevelFilter::current() != LevelFilter::OFF
     }
 
-    pub(crate) fn capture(header: &Header, pool: &str, name: Option<&str>) -> Option<Box<Self>> {
+    pub(crate) fn capture(
+        id: TaskId,
+        location: &Location<'_>,
+        pool: &str,
+        name: Option<&str>,
+    ) -> Option<Box<Self>> {
         if !Self::is_possible() {
             return None;
         }
@@ -50,9 +56,9 @@ impl Trace {
                 target: "spawn_bounded",
                 "task",
                 pool,
-                task.id = header.id.get(),
+                task.id = id.get(),
                 task.name = name,
-                location = %header.location,
+                %location,
                 waited_us = field::Empty,
                 ran_us = field::Empty,
             )

@@ -19,7 +19,7 @@ fn wait_for(sim: &mut Sim, kind: Kind, options: Options) -> TaskRef {
         true => sim.offer(&entry, true),
         false => sim.change(|it, now| it.claim(kind, Some(entry.clone()), true, now)),
     };
-    sim.change(|it, _| it.begin_nested_wait(0, entry.header()));
+    sim.change(|it, _| it.begin_nested_wait(0, &entry.header));
     entry
 }
 
@@ -35,7 +35,7 @@ fn last_started(sim: &mut Sim) -> Option<TaskId> {
 fn a_lender_and_its_borrower_take_one_place() {
     let mut sim = with_tasks(2, 5, 5);
     let child = wait_for(&mut sim, Kind::Bounded, Options::default());
-    assert_eq!(last_started(&mut sim), Some(child.header().id));
+    assert_eq!(last_started(&mut sim), Some(child.header.id));
     sim.finish(1, false);
     sim.pass(MILLI);
     assert_eq!((sim.stats().running, sim.stats().queued), (3, 2));
@@ -70,7 +70,7 @@ fn with_a_thread_to_spare_the_child_keeps_its_turn() {
         }
         sim.spawn(2);
         let child = wait_for(&mut sim, Kind::Bounded, Options::default());
-        assert_eq!(last_started(&mut sim), Some(child.header().id));
+        assert_eq!(last_started(&mut sim), Some(child.header.id));
     }
 }
 
@@ -95,8 +95,8 @@ fn a_borrower_that_is_late_does_not_start() {
 fn a_wait_that_is_given_up_passes_the_loan_on() {
     let mut sim = with_tasks(1, 5, 1);
     let [first, second] = [(); 2].map(|()| wait_for(&mut sim, Kind::Bounded, Options::default()));
-    sim.change(|it, _| it.end_nested_wait(0, first.header()));
-    assert_eq!(last_started(&mut sim), Some(second.header().id));
+    sim.change(|it, _| it.end_nested_wait(0, &first.header));
+    assert_eq!(last_started(&mut sim), Some(second.header.id));
 }
 
 #[test]
@@ -104,18 +104,18 @@ fn one_permit_is_lent_at_a_time_and_its_task_borrows_the_place() {
     let mut sim = with_tasks(1, 0, 1);
     let first = wait_for(&mut sim, Kind::Reservation, Options::default());
     let second = wait_for(&mut sim, Kind::Reservation, Options::default());
-    assert!(first.header().has(Flag::ADMITTED) && !second.header().has(Flag::ADMITTED));
+    assert!(first.header.has(Flag::ADMITTED) && !second.header.has(Flag::ADMITTED));
 
     let meanwhile = wait_for(&mut sim, Kind::Bounded, Options::default());
-    assert_eq!(last_started(&mut sim), Some(meanwhile.header().id));
+    assert_eq!(last_started(&mut sim), Some(meanwhile.header.id));
     sim.finish(1, false);
-    sim.change(|it, _| it.release_permit(Some(first.header().id)));
-    assert!(second.header().has(Flag::ADMITTED));
+    sim.change(|it, _| it.release_permit(Some(first.header.id)));
+    assert!(second.header.has(Flag::ADMITTED));
 
     let task = sim.task(Kind::Permitted, Options::default());
     sim.change(|it, now| {
         it.offer(task.clone(), true, now);
-        it.pass_loan(second.header().id, task.header());
+        it.pass_loan(second.header.id, &task.header);
     });
-    assert_eq!(last_started(&mut sim), Some(task.header().id));
+    assert_eq!(last_started(&mut sim), Some(task.header.id));
 }

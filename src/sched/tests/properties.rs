@@ -79,7 +79,7 @@ impl Trial {
                         "order"
                     );
                     assert!(
-                        self.sim.now < self.entries[&id].header().start_by(),
+                        self.sim.now < self.entries[&id].header.start_by(),
                         "started late"
                     );
                     self.reference.running += 1;
@@ -95,7 +95,7 @@ impl Trial {
                             assert_eq!(self.reference.displaced.take(), Some(id))
                         }
                         TaskError::Expired => {
-                            assert!(self.sim.now >= self.entries[&id].header().start_by());
+                            assert!(self.sim.now >= self.entries[&id].header.start_by());
                             assert!(self.reference.cancel(id));
                         }
                         _ => {}
@@ -141,7 +141,7 @@ impl Trial {
             },
         );
         let (id, from_worker) = (
-            task.header().id,
+            task.header.id,
             self.reference.running > 0 && self.random.bool(),
         );
         self.entries.insert(id, task.clone());
@@ -175,10 +175,10 @@ impl Trial {
             .rev()
             .nth(self.random.usize(..8))
             .cloned();
-        let Some(task) = recent.filter(|task| task.header().kind.has_closure()) else {
+        let Some(task) = recent.filter(|task| task.header.kind.has_closure()) else {
             return;
         };
-        let header = task.header();
+        let header = &task.header;
         if self.random.bool() {
             self.sim.change(|it, _| it.abort(header));
             self.reference.cancel(header.id);
@@ -196,7 +196,7 @@ impl Trial {
         let Some(claim) = self.claims.pop() else {
             return;
         };
-        let header = claim.header();
+        let header = &claim.header;
         if keep && header.has(Flag::ADMITTED) {
             self.permits += 1;
             return;
@@ -238,11 +238,12 @@ impl Trial {
 
     fn shutdown_now(&mut self) {
         let unstarted = self.sim.change(|it, _| it.shutdown_now());
-        let ids: Vec<TaskId> = unstarted.iter().map(|task| task.header().id).collect();
+        let ids: Vec<TaskId> = unstarted.iter().map(|task| task.header.id).collect();
         assert_eq!(ids, self.reference.shutdown_now());
         ids.into_iter().for_each(|id| self.dispose(id));
-        for worker in self.sim.workers.values() {
-            assert!(!matches!(worker, Worker::Running(task, _) if !task.header().is_cancelled()));
+        for seat in self.sim.running() {
+            let halt = &self.sim.scheduler.worker_thread(seat).halt;
+            assert!(halt.load(std::sync::atomic::Ordering::Relaxed));
         }
     }
 
@@ -260,7 +261,7 @@ impl Trial {
         let offered = self
             .entries
             .values()
-            .filter(|task| task.header().kind.has_closure())
+            .filter(|task| task.header.kind.has_closure())
             .count();
         assert_eq!(
             [
@@ -315,8 +316,7 @@ impl Trial {
             self.sim.workers.len() <= config.max_threads.max(*running),
             "surplus threads"
         );
-        let is_overdue =
-            |it: &(TaskId, Kind)| self.entries[&it.0].header().start_by() < self.sim.now;
+        let is_overdue = |it: &(TaskId, Kind)| self.entries[&it.0].header.start_by() < self.sim.now;
         assert!(!queued.iter().chain(waiting).any(is_overdue), "overdue");
         assert_eq!(
             self.sim.wakes.0.load(Relaxed) as u64,
@@ -413,7 +413,7 @@ fn random_operations_agree_with_the_reference() {
         let mut tasks = trial
             .entries
             .iter()
-            .filter(|(_, task)| task.header().kind.has_closure());
+            .filter(|(_, task)| task.header.kind.has_closure());
         assert!(
             tasks.all(|(id, _)| trial.disposed.contains(id)),
             "a task was lost"
@@ -437,7 +437,7 @@ fn random_nested_waits_all_finish() {
         for steps in 0.. {
             assert!(steps < 20_000, "deadlock");
             let task_at = |sim: &Sim, seat: SeatId| match &sim.workers[&seat] {
-                Worker::Running(task, _) => task.header().id,
+                Worker::Running(task, _) => task.header.id,
                 _ => unreachable!(),
             };
             let is_active = |&seat: &SeatId| {
@@ -445,7 +445,7 @@ fn random_nested_waits_all_finish() {
                 awaited
                     .into_iter()
                     .flatten()
-                    .all(|child| child.header().has(Flag::DONE))
+                    .all(|child| child.header.has(Flag::DONE))
             };
             let active: Vec<SeatId> = sim.running().into_iter().filter(is_active).collect();
             assert!(active.len() <= config.max_threads, "bound");
@@ -455,7 +455,7 @@ fn random_nested_waits_all_finish() {
                     for _ in 0..random.usize(1..=3) {
                         let child = sim.task(Kind::Bounded, Options::default());
                         sim.offer(&child, true);
-                        sim.change(|it, _| it.begin_nested_wait(seat, child.header()));
+                        sim.change(|it, _| it.begin_nested_wait(seat, &child.header));
                         children.entry(task_at(&sim, seat)).or_default().push(child);
                     }
                 }

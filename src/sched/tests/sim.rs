@@ -6,7 +6,7 @@ use crate::error::TaskError;
 use crate::observe::{Event, Stats};
 use crate::sched::crew::Role;
 use crate::sched::{
-    Chore, Duty, Ended, Entry, Inbox, Next, Patience, Scheduler, SeatId, Suspects, Wakes,
+    Chore, Duty, Ended, Entry, Inbox, Next, Patience, Reported, Scheduler, SeatId, Suspects, Wakes,
 };
 use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef, wake};
 use std::collections::BTreeMap;
@@ -129,10 +129,10 @@ impl Sim {
                 Duty::Launch(seat) => {
                     assert!(self.workers.insert(seat, Worker::Starting).is_none())
                 }
-                Duty::Notify(task) => self.notified.push(task.header().id),
-                Duty::HandBack(task) => self.seen.push(Seen::HandedBack(task.header().id)),
+                Duty::Notify(task) => self.notified.push(task.header.id),
+                Duty::HandBack(task) => self.seen.push(Seen::HandedBack(task.header.id)),
                 Duty::Discard(task, error) => {
-                    self.seen.push(Seen::Discarded(task.header().id, error))
+                    self.seen.push(Seen::Discarded(task.header.id, error))
                 }
                 Duty::ReportRejection { .. } => self.seen.push(Seen::Rejection),
                 Duty::Emit(event) => self.events.push(*event),
@@ -147,7 +147,7 @@ impl Sim {
 
     pub(super) fn task(&self, kind: Kind, options: Options) -> TaskRef {
         let mut header = Header::bare(kind, Location::caller(), self.now);
-        header.attach(options, None);
+        header.attach(options);
         Cell::new(header, || ())
     }
 
@@ -215,20 +215,19 @@ impl Sim {
         let Some(Worker::Running(task, started)) = self.workers.remove(&seat) else {
             panic!("seat {seat} is not running");
         };
-        assert!(!task.header().has(Flag::DONE));
-        let waker = Some(Waker::from(Arc::clone(&self.wakes)));
-        let mut ended = Ended {
+        assert!(!task.header.has(Flag::DONE));
+        task.wait_for(Flag::DONE, &Waker::from(Arc::clone(&self.wakes)));
+        let ended = Ended {
             panicked,
             ran: self.now - started,
             at: self.now,
-            waker,
         };
         let mut wakes = Wakes::default();
-        let (next, _) = self
-            .scheduler
-            .report(&self.inbox, seat, &mut ended, &None, &mut wakes);
-        assert!(task.header().has(Flag::DONE));
-        wake(ended.waker);
+        let Reported { next, shown, .. } =
+            self.scheduler
+                .report(&self.inbox, seat, &task, &ended, &mut wakes);
+        assert!(task.header.has(Flag::DONE));
+        wake(shown.waker);
         self.obey(seat, next, wakes);
     }
 
@@ -237,7 +236,7 @@ impl Sim {
         self.do_duties();
         let worker = match next {
             Next::Run(job) => {
-                self.seen.push(Seen::Started(job.task.header().id));
+                self.seen.push(Seen::Started(job.task.header.id));
                 Worker::Running(job.task, self.now)
             }
             Next::Nap(span) => Worker::Napping(self.now + span),

@@ -103,7 +103,7 @@ fn deadlines_pass_on_time_behind_a_stuck_worker_whatever_came_and_went() {
         let aborted = sim.task(Kind::Bounded, within(5));
         for _ in 0..3 {
             sim.offer(&aborted, false);
-            sim.change(|it, _| it.abort(aborted.header()));
+            sim.change(|it, _| it.abort(&aborted.header));
         }
     }
     let records = sim.scheduler.deadlines.len();
