@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// A span of time, or a moment counted from the first reading of the clock.
+/// A span of time, or a moment counted from some fixed one.
 pub(crate) type Nanos = u64;
 
 pub(crate) const MICRO: Nanos = 1_000;
@@ -21,7 +21,15 @@ pub(crate) fn between(start: Nanos, end: Nanos) -> Duration {
     Duration::from_nanos(end.saturating_sub(start))
 }
 
-#[cfg(not(spawn_bounded_loom))]
+/// The clock behind `Instant`, without its arithmetic, which a tiny task would feel.
+#[cfg(all(not(spawn_bounded_loom), target_os = "linux"))]
+#[inline]
+pub(crate) fn now() -> Nanos {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+}
+
+#[cfg(all(not(spawn_bounded_loom), not(target_os = "linux")))]
 #[inline]
 pub(crate) fn now() -> Nanos {
     static EPOCH: std::sync::LazyLock<std::time::Instant> =

@@ -139,10 +139,13 @@ mod waiting {
         thread::sleep(Duration::from_nanos(span));
     }
 
-    /// Watches `ready` for at most `limit`, calling `pause` now and then. Tells whether it held.
+    /// Watches `ready` until the time `give_up`, calling `pause` now and then. Tells whether it held.
     #[inline]
-    pub(crate) fn spin_until(limit: Nanos, pause: fn(), ready: impl Fn() -> bool) -> bool {
-        let give_up = clock::now() + limit;
+    pub(crate) fn spin_until(
+        give_up: Nanos,
+        pause: impl Fn(Nanos),
+        ready: impl Fn() -> bool,
+    ) -> bool {
         loop {
             for _ in 0..32 {
                 if ready() {
@@ -150,10 +153,11 @@ mod waiting {
                 }
                 std::hint::spin_loop();
             }
-            if clock::now() >= give_up {
+            let now = clock::now();
+            if now >= give_up {
                 return false;
             }
-            pause();
+            pause(now);
         }
     }
 }
@@ -193,7 +197,7 @@ mod waiting {
         loom::thread::yield_now();
     }
 
-    pub(crate) fn spin_until(_: Nanos, _: fn(), ready: impl Fn() -> bool) -> bool {
+    pub(crate) fn spin_until(_: Nanos, _: impl Fn(Nanos), ready: impl Fn() -> bool) -> bool {
         ready()
     }
 }

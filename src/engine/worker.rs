@@ -4,7 +4,9 @@ use super::{Engine, execute};
 use crate::clock::{self, MILLI, Nanos};
 use crate::probe::Probe;
 use crate::runtime::is_same;
-use crate::sched::{Duties, Ended, Job, Next, Reported, SeatId, Survey, Wakes, WorkerThread};
+use crate::sched::{
+    Duties, Ended, Job, LONGEST_SPIN, Next, Reported, SeatId, Survey, Wakes, WorkerThread,
+};
 use crate::sync::{self, Ordering::Relaxed, local};
 use crate::task::{TaskRef, current, wake};
 use crate::unwind::contain;
@@ -73,7 +75,8 @@ impl Shift<'_> {
         loop {
             next = match next {
                 Next::Run(job) => self.serve_runtime(job),
-                Next::Search(spin) => self.search(spin),
+                Next::Search => self.visit(None),
+                Next::Spin(unbroken) => self.spin(unbroken),
                 Next::Survey(mut survey) => {
                     survey.conduct(self.now, WorkerThread::is_blocked);
                     self.visit(Some(&survey))
@@ -101,7 +104,7 @@ impl Shift<'_> {
         loop {
             next = match next {
                 Next::Run(job) if is_same(job.task.header.link, link) => self.run_job(job),
-                Next::Search(spin) if spin > 0 => self.search(spin),
+                Next::Spin(unbroken) => self.spin(unbroken),
                 _ => break,
             };
         }
@@ -181,13 +184,15 @@ impl Shift<'_> {
         self.now = clock::now();
     }
 
-    fn search(&mut self, spin: Nanos) -> Next {
-        if spin > 0 {
-            // Yielding matters when the thread that would bring work is waiting for this CPU.
-            sync::spin_until(spin, std::thread::yield_now, || {
-                self.engine.inbox.bell.load(Relaxed)
-            });
-        }
+    fn spin(&mut self, unbroken: Nanos) -> Next {
+        let is_rung = || self.engine.inbox.bell.load(Relaxed);
+        // Yielding matters when the thread that would bring work is waiting for this CPU.
+        let give_way = |now: Nanos| {
+            if now >= self.now + unbroken {
+                std::thread::yield_now()
+            }
+        };
+        sync::spin_until(self.now + LONGEST_SPIN, give_way, is_rung);
         self.visit(None)
     }
 

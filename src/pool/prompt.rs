@@ -16,9 +16,8 @@ const NEAR: Nanos = 15 * MICRO;
 /// How much later than forecast it may come, for a caller that spins and one that takes turns.
 const SPIN_SLACK: Nanos = 4 * MICRO;
 const TURN_SLACK: Nanos = 8 * MICRO;
-/// A worker gets through a crowd of tasks this short about as fast as their callers take turns.
-const TINY: Nanos = 2 * MICRO;
-const CROWD_TURNS: u8 = 6;
+/// A worker gets through a burst of tasks this short about as fast as their caller joins them.
+const BRIEF: Nanos = 2 * MICRO;
 /// After this many spins in vain in a row, only one chance in `RETRY_EVERY` is taken.
 const MISSES: u8 = 2;
 const RETRY_EVERY: u8 = 8;
@@ -30,18 +29,18 @@ pub(super) enum Prompt {
     No,
     /// Due this many nanoseconds after it joined the line.
     Near(u16),
-    Crowded,
+    /// Far back among brief tasks. It may be near by the time that it is awaited.
+    InBurst,
     /// Takes turns until a little after it is due.
     TurnsUntil(u16),
-    TurnsLeft(u8),
 }
 
 impl Prompt {
     #[inline]
     pub(super) fn given(Forecast { each, tasks }: Forecast) -> Self {
-        match each.saturating_mul(tasks as Nanos) {
+        match Nanos::from(each) * Nanos::from(tasks) {
             due if due < NEAR => Self::Near(due as u16),
-            _ if each < TINY => Self::Crowded,
+            _ if Nanos::from(each) < BRIEF => Self::InBurst,
             _ => Self::No,
         }
     }
@@ -55,14 +54,15 @@ impl Prompt {
             Self::No => return Poll::Ready(()),
             // Wakers' addresses would make the models differ from run to run.
             _ if cfg!(spawn_bounded_loom) || task.has(Flag::DONE) => None,
-            Self::Near(due) if is_alone(waker) => spin(task, due.into()).then_some(Self::No),
+            Self::Near(due) if is_alone(waker) => {
+                spin(task, task.joined, due.into()).then_some(Self::No)
+            }
             Self::Near(due) => Some(Self::TurnsUntil(due)),
-            Self::Crowded if is_alone(waker) => spin(task, 0).then_some(Self::No),
-            Self::Crowded => Some(Self::TurnsLeft(CROWD_TURNS)),
+            Self::InBurst if is_alone(waker) => spin(task, clock::now(), 0).then_some(Self::No),
+            Self::InBurst => None,
             Self::TurnsUntil(due) => {
                 (clock::now() < task.joined + Nanos::from(due) + TURN_SLACK).then_some(*self)
             }
-            Self::TurnsLeft(turns) => turns.checked_sub(1).map(Self::TurnsLeft),
         };
         *self = next.unwrap_or(Self::No);
         if next.is_none() {
@@ -83,14 +83,18 @@ fn is_alone(waker: &Waker) -> bool {
 
 /// Spins for the result, unless that has stopped paying. Tells whether the caller should yield.
 #[inline]
-fn spin(task: &Header, due: Nanos) -> bool {
+fn spin(task: &Header, from: Nanos, due: Nanos) -> bool {
     thread_local! {
         static WAITS_SINCE_PAID: Cell<u8> = const { Cell::new(0) };
         static STREAK: Cell<Nanos> = const { Cell::new(0) };
     }
     let waits = WAITS_SINCE_PAID.get();
     let has_paid = (waits < MISSES || waits % RETRY_EVERY == 0)
-        && sync::spin_until(due + due / 2 + SPIN_SLACK, || (), || task.has(Flag::DONE));
+        && sync::spin_until(
+            from + due + due / 2 + SPIN_SLACK,
+            |_| (),
+            || task.has(Flag::DONE),
+        );
     WAITS_SINCE_PAID.set(if has_paid { 0 } else { waits.wrapping_add(1) });
     let streak = if has_paid { STREAK.get() + due } else { 0 };
     STREAK.set(streak % LONGEST_STREAK);
@@ -107,11 +111,11 @@ mod tests {
     }
 
     #[test]
-    fn a_caller_stays_awake_only_for_a_near_result_or_a_crowd_of_tiny_tasks() {
-        let given = |each: Nanos, tasks: usize| Prompt::given(Forecast { each, tasks });
-        assert!(matches!(given(5 * MICRO, 2), Prompt::Near(10_000)));
-        assert!(matches!(given(5 * MICRO, 3), Prompt::No));
-        assert!(matches!(given(MICRO, 1_000), Prompt::Crowded));
+    fn a_caller_stays_awake_only_for_a_near_result_or_a_burst_of_brief_tasks() {
+        let given = |each: u32, tasks: u32| Prompt::given(Forecast { each, tasks });
+        assert!(matches!(given(5_000, 2), Prompt::Near(10_000)));
+        assert!(matches!(given(5_000, 3), Prompt::No));
+        assert!(matches!(given(1_000, 1_000), Prompt::InBurst));
         assert!(matches!(Prompt::given(Forecast::default()), Prompt::No));
     }
 
@@ -119,13 +123,9 @@ mod tests {
     fn every_kind_of_wait_gives_up() {
         let task = task_from(clock::now());
         sync::sleep(NEAR + TURN_SLACK);
-        for start in [
-            Prompt::Near(100),
-            Prompt::Crowded,
-            Prompt::TurnsLeft(CROWD_TURNS),
-        ] {
+        for start in [Prompt::Near(100), Prompt::InBurst] {
             let mut prompt = start;
-            assert!((0..=CROWD_TURNS + 1).any(|_| prompt.poll(&task, Waker::noop()).is_ready()));
+            assert!((0..2).any(|_| prompt.poll(&task, Waker::noop()).is_ready()));
         }
     }
 
@@ -133,6 +133,6 @@ mod tests {
     fn a_streak_of_spins_ends_in_a_yield() {
         let task = task_from(0);
         task.raise(Flag::DONE);
-        assert_eq!((0..100).filter(|_| spin(&task, 10 * MICRO)).count(), 5);
+        assert_eq!((0..100).filter(|_| spin(&task, 0, 10 * MICRO)).count(), 5);
     }
 }

@@ -30,25 +30,27 @@ pub(crate) struct Inbox {
     pub(crate) relay_wanted: CachePadded<AtomicBool>,
 }
 
-/// The tasks, and the terms.
+/// The tasks, and the terms. What a lone caller touches shares one cache line with the lock.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Tray {
-    tasks: Vec<TaskRef>,
-    /// Permits that `reserve` has taken from `free`.
-    reserved: usize,
-    /// Permits that are certainly free.
-    free: usize,
+    first: Option<TaskRef>,
     /// Until then, some worker is sure to come for what is appended.
     attended_until: Nanos,
-    /// Housekeeping comes by then, so a later deadline needs no alarm of its own.
-    expiry_alarm: Nanos,
+    /// For the line, with what is here.
+    forecast: Forecast,
+    /// Permits that are certainly free.
+    free: u32,
+    /// Permits that `reserve` has taken from `free`.
+    reserved: u32,
     has_waiters: bool,
     /// New callers may simply line up behind those that wait for permits.
     may_wait: bool,
     /// A worker is spinning, and must be told of new work through the bell.
     has_spinner: bool,
-    /// For the line, without what is here.
-    forecast: Forecast,
+    others: Vec<TaskRef>,
+    /// Housekeeping comes by then, so a later deadline needs no alarm of its own.
+    expiry_alarm: Nanos,
 }
 
 impl Inbox {
@@ -58,8 +60,8 @@ impl Inbox {
         let header = &task.header;
         let mut tray = self.tray.lock();
         if header.joined >= tray.attended_until
-            || header.start_by() < tray.expiry_alarm
-            || tray.tasks.len() >= CAPACITY
+            || (header.start_by() != NEVER && header.start_by() < tray.expiry_alarm)
+            || (tray.first.is_some() && tray.others.len() >= CAPACITY)
             || header.has(Flag::REFUSED)
         {
             return Err(task);
@@ -75,10 +77,15 @@ impl Inbox {
             Kind::Bounded | Kind::Blocking | Kind::Adapted if tray.may_wait => Entry::Waiting,
             _ => return Err(task),
         };
-        tray.tasks.push(task);
-        let should_ring = std::mem::take(&mut tray.has_spinner) || tray.tasks.len() == RING_AT;
-        let mut forecast = tray.forecast;
-        forecast.tasks += tray.tasks.len();
+        let mut should_ring = std::mem::take(&mut tray.has_spinner);
+        if tray.first.is_none() {
+            tray.first = Some(task);
+        } else {
+            tray.others.push(task);
+            should_ring |= tray.others.len() == RING_AT;
+        }
+        tray.forecast.tasks = tray.forecast.tasks.saturating_add(1);
+        let forecast = tray.forecast;
         drop(tray);
         if should_ring {
             self.bell.store(true, Relaxed);
@@ -100,37 +107,59 @@ impl Inbox {
     }
 }
 
-/// What was in the inbox.
-pub(super) struct Batch {
-    tasks: Vec<TaskRef>,
-    reserved: usize,
+/// What was in the inbox. The other tasks are in `Scheduler::batch`.
+struct Batch {
+    first: Option<TaskRef>,
+    reserved: u32,
 }
 
 impl Scheduler {
     /// Empties the inbox. Its terms stay true, so it may be unlocked before `absorb_batch`.
     #[inline]
-    pub(super) fn collect(&mut self, tray: &mut Tray) -> Option<Batch> {
-        (!tray.tasks.is_empty() || tray.reserved > 0).then(|| Batch {
-            tasks: std::mem::replace(&mut tray.tasks, std::mem::take(&mut self.spare_batch)),
+    fn collect(&mut self, tray: &mut Tray) -> Batch {
+        tray.forecast.tasks = (self.line.len() + tray.others.len()) as u32;
+        if !tray.others.is_empty() {
+            std::mem::swap(&mut tray.others, &mut self.batch);
+        }
+        Batch {
+            first: tray.first.take(),
             reserved: std::mem::take(&mut tray.reserved),
-        })
+        }
     }
 
-    pub(super) fn absorb_batch(&mut self, mut batch: Batch) {
-        self.reserved += batch.reserved;
-        self.counts.submitted += batch.tasks.len() as u64;
-        for task in batch.tasks.drain(..) {
-            self.reserved -= usize::from(task.header.kind == Kind::Permitted);
-            self.enqueue(task, !self.inbox_waits);
+    #[inline]
+    fn absorb_batch(&mut self, Batch { first, reserved }: Batch) {
+        if reserved > 0 {
+            self.reserved += reserved as usize;
         }
-        self.spare_batch = batch.tasks;
+        if let Some(first) = first {
+            self.counts.submitted += 1 + self.batch.len() as u64;
+            self.absorb_task(first);
+            let mut others = std::mem::take(&mut self.batch);
+            others.drain(..).for_each(|task| self.absorb_task(task));
+            self.batch = others;
+        }
+    }
+
+    #[inline]
+    fn absorb_task(&mut self, task: TaskRef) {
+        if task.header.kind == Kind::Permitted {
+            self.reserved -= 1;
+        }
+        self.enqueue(task, !self.inbox_waits);
+    }
+
+    /// Empties the inbox, and holds up its submitters only for an exchange of buffers.
+    #[inline]
+    pub(super) fn fetch(&mut self, inbox: &Inbox) {
+        let batch = self.collect(&mut inbox.tray.lock());
+        self.absorb_batch(batch);
     }
 
     #[inline]
     pub(super) fn absorb(&mut self, tray: &mut Tray, now: Nanos) {
-        if let Some(batch) = self.collect(tray) {
-            self.absorb_batch(batch);
-        }
+        let batch = self.collect(tray);
+        self.absorb_batch(batch);
         self.admit_waiters(now);
     }
 
@@ -139,10 +168,11 @@ impl Scheduler {
         tray.has_waiters = self.line.waiting() > 0;
         self.inbox_waits = tray.has_waiters && self.config.when_full == WhenFull::Wait;
         tray.may_wait = self.inbox_waits;
-        tray.free = if is_open { self.free_permits() } else { 0 };
+        let free = self.free_permits().try_into().unwrap_or(u32::MAX);
+        tray.free = if is_open { free } else { 0 };
         tray.expiry_alarm = self.alarms[Chore::Expire as usize];
         tray.has_spinner = self.crew.spinning > 0;
-        tray.forecast = self.pace.forecast(self.line.len());
+        tray.forecast = self.pace.forecast(self.line.len(), now);
         tray.attended_until = if !is_open {
             0
         } else if self.crew.searching > 0 || !self.has_place() {

@@ -27,7 +27,7 @@ pub(crate) use crew::{SeatId, WorkerThread};
 pub(crate) use duty::{Chore, Duties, Duty};
 pub(crate) use governor::Survey;
 pub(crate) use inbox::Inbox;
-pub(crate) use pace::Forecast;
+pub(crate) use pace::{Forecast, LONGEST_SPIN};
 pub(crate) use report::Sighting;
 pub(crate) use visit::{Ended, Job, Next, Reported};
 pub(crate) use wakes::Wakes;
@@ -71,7 +71,7 @@ pub(crate) struct Scheduler {
     prestart: usize,
     launch_backoff: Backoff,
     /// Swapped with the inbox's buffer, so that neither allocates.
-    spare_batch: Vec<TaskRef>,
+    batch: Vec<TaskRef>,
 }
 
 impl Scheduler {
@@ -98,7 +98,7 @@ impl Scheduler {
             alarms: [NEVER; Chore::ALL.len()],
             prestart: 0,
             launch_backoff: Backoff::default(),
-            spare_batch: Vec::new(),
+            batch: Vec::new(),
         }
     }
 

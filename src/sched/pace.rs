@@ -2,7 +2,7 @@
 //!
 //! These rules affect speed only. Whatever they answer, every task runs.
 
-use crate::clock::{MICRO, MILLI, NEVER, Nanos};
+use crate::clock::{MICRO, MILLI, Nanos};
 
 /// Each worker beyond the first must have this much work in each task, or they only contend.
 const WORK_PER_WORKER: Nanos = 600;
@@ -16,9 +16,12 @@ const LAG: Nanos = 100 * MICRO;
 const PAYING_SPIN: Nanos = 20 * MICRO;
 /// Long enough for a caller on an idle CPU to wake up and call again. With less, it and the worker
 /// can take turns to sleep for ever, each giving up just before the other comes.
-pub(super) const LONGEST_SPIN: Nanos = 60 * MICRO;
+pub(crate) const LONGEST_SPIN: Nanos = 60 * MICRO;
 /// The least time between two tries at breaking that habit.
 const TRIAL_PAUSE: Nanos = 500 * MICRO;
+const UNBROKEN_SPIN: Nanos = 12 * MICRO;
+const CROWD: usize = 6;
+const CROWD_MEMORY: Nanos = 500 * MICRO;
 const SPINNERS: usize = 2;
 const SPIN_MISSES: u8 = 3;
 pub(super) const MIN_NAP: Nanos = 50 * MICRO;
@@ -32,16 +35,17 @@ const LONGEST_SAMPLE: Nanos = 4 * SHORT;
 /// When a new task's result is likely to come, for a caller that stays awake on its own CPU.
 #[derive(Clone, Copy)]
 pub(crate) struct Forecast {
-    pub(crate) each: Nanos,
+    /// In nanoseconds.
+    pub(crate) each: u32,
     /// In line, up to and with the new one.
-    pub(crate) tasks: usize,
+    pub(crate) tasks: u32,
 }
 
 /// Not soon.
 impl Default for Forecast {
     fn default() -> Self {
         Self {
-            each: NEVER,
+            each: u32::MAX,
             tasks: 1,
         }
     }
@@ -52,9 +56,10 @@ pub(super) struct Pace {
     /// The moving mean of run times, times `MEMORY`.
     scaled_mean: Nanos,
     pub(super) last_start: Nanos,
+    crowded_until: Nanos,
     nap: Nanos,
-    spins_left: u8,
     next_trial: Nanos,
+    spins_left: u8,
     has_second_cpu: bool,
 }
 
@@ -63,6 +68,7 @@ impl Pace {
         Self {
             scaled_mean: SHORT * MEMORY,
             last_start: 0,
+            crowded_until: 0,
             nap: MIN_NAP,
             spins_left: 0,
             next_trial: 0,
@@ -79,15 +85,35 @@ impl Pace {
         self.scaled_mean = self.scaled_mean - self.mean() + ran.min(LONGEST_SAMPLE);
     }
 
+    fn is_tiny(&self) -> bool {
+        self.mean() < WORK_PER_WORKER
+    }
+
+    /// This many callers were asleep for their results at once.
+    #[inline]
+    pub(super) fn note_sleepers(&mut self, callers: usize, now: Nanos) {
+        if callers == CROWD {
+            self.crowded_until = now + CROWD_MEMORY;
+        }
+    }
+
+    /// How long a spinning worker keeps its CPU. One worker is enough for tiny tasks, and does best
+    /// on a CPU of its own, so it does not invite the async threads there.
+    pub(super) fn unbroken_spin(&self) -> Nanos {
+        if self.is_tiny() { UNBROKEN_SPIN } else { 0 }
+    }
+
     pub(super) fn is_short(&self) -> bool {
         self.mean() < SHORT
     }
 
-    pub(super) fn forecast(&self, tasks: usize) -> Forecast {
-        match self.has_second_cpu {
+    /// Where a crowd of callers could keep every CPU at work, none of them should stay awake.
+    pub(super) fn forecast(&self, tasks: usize, now: Nanos) -> Forecast {
+        let is_spare = self.is_tiny() || now >= self.crowded_until;
+        match self.has_second_cpu && is_spare {
             true => Forecast {
-                each: self.mean(),
-                tasks,
+                each: self.mean() as u32,
+                tasks: tasks as u32,
             },
             false => Forecast::default(),
         }

@@ -2,7 +2,7 @@
 
 use super::crew::{Role, SeatId, Work};
 use super::line::Slot;
-use super::pace::{LONGEST_SPIN, MAX_NAP, MIN_NAP};
+use super::pace::{MAX_NAP, MIN_NAP};
 use super::{Chore, Inbox, Scheduler, Survey, Wakes};
 use crate::clock::Nanos;
 use crate::error::TaskError;
@@ -32,8 +32,10 @@ pub(crate) struct Reported {
 /// After any of these but `Exit`, the worker visits again.
 pub(crate) enum Next {
     Run(Job),
-    /// Deliver the wake-ups, then watch the bell for this long, which may be no time.
-    Search(Nanos),
+    /// Deliver the wake-ups.
+    Search,
+    /// Deliver the wake-ups, then watch the bell, keeping the CPU for this long.
+    Spin(Nanos),
     Survey(Box<Survey>),
     Nap(Nanos),
     Sleep,
@@ -52,14 +54,13 @@ impl Scheduler {
         wakes: &mut Wakes,
     ) -> Reported {
         let now = ended.at;
-        let link = task.header.link;
+
         let mut shown = self.finish(seat, task, ended);
         let is_rung = inbox.bell.load(Relaxed);
-        if is_rung || !self.has_queued() {
-            let batch = self.collect(&mut inbox.tray.lock());
-            if let Some(batch) = batch {
-                self.absorb_batch(batch);
-            }
+        // A worker on its own cannot `carry_on`, and `change` empties the inbox anyway.
+        let is_alone = self.crew.standby.is_none() && self.crew.searching + self.crew.running == 1;
+        if is_rung || (!self.has_queued() && !is_alone) {
+            self.fetch(inbox);
         }
         let routine = if is_rung {
             None
@@ -72,7 +73,7 @@ impl Scheduler {
         };
         let had_waker = shown.waker.is_some();
         match next {
-            Next::Run(_) => self.batch_wake(inbox, &mut shown.waker, link, now, wakes),
+            Next::Run(_) => self.batch_wake(inbox, &mut shown.waker, &task.header, now, wakes),
             _ => self.release_wakes(wakes),
         }
         let is_held = had_waker && shown.waker.is_none();
@@ -170,7 +171,11 @@ impl Scheduler {
             .filter(|_| self.has_queued() && self.has_place());
         let has_room = self.room(now) > 0;
         if let Some(slot) = head {
-            if has_room && (just_finished || has_spun || self.should_join(now)) {
+            // The workers that are awake will fill the CPUs. Taking one's place would put two on one CPU.
+            let is_spare = matches!(old_role, Role::Standby)
+                && self.crew.searching > self.room(now)
+                && self.pace.is_brisk(now);
+            if has_room && (just_finished || has_spun || (!is_spare && self.should_join(now))) {
                 if let Role::Standby = old_role {
                     self.pace.note_standby_needed();
                 }
@@ -218,9 +223,9 @@ impl Scheduler {
     fn search(&mut self, seat: SeatId, now: Nanos) -> Next {
         if self.line.is_empty() && self.pace.allows_spin(self.crew.spinning) {
             self.crew.assign(seat, Role::Spinning(now));
-            return Next::Search(LONGEST_SPIN);
+            return Next::Spin(self.pace.unbroken_spin());
         }
-        Next::Search(0)
+        Next::Search
     }
 
     fn rest(&mut self, seat: SeatId, work_waits: bool, now: Nanos) -> Next {

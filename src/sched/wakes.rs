@@ -1,19 +1,19 @@
-//! Under a backlog of short tasks, callers are woken in batches.
+//! Under a backlog, callers are woken in batches.
 //!
 //! A wake-up from a worker often preempts that worker, for an async thread that polls one task and
 //! sleeps again. So when a batch is due the worker wakes only its latest caller, and that caller
 //! *relays* the batch from inside the runtime, where a wake-up is a push on a local queue.
 //!
-//! Wake-ups are held only while a standby is due back within a millisecond, and every visit of a
-//! worker without a task delivers them. So none stays behind a task that blocks, or depends on the
-//! relay.
+//! Wake-ups are held only while a worker without a task is due, within a millisecond or a small
+//! part of what the task has waited already, and every visit of such a worker delivers them. So none
+//! stays behind a task that blocks, or depends on the relay.
 
 use super::pace::MAX_NAP;
 use super::{Inbox, Scheduler};
-use crate::clock::{MICRO, Nanos};
+use crate::clock::{MICRO, NEVER, Nanos};
 use crate::runtime::{Link, is_same};
 use crate::sync::Ordering::Relaxed;
-use crate::task::wake;
+use crate::task::{Header, wake};
 
 use std::task::Waker;
 
@@ -21,6 +21,10 @@ const LEAST_BACKLOG: usize = 2;
 /// A batch of this size or age is relayed. Well past either, the worker delivers it itself.
 const RELAY_SIZE: usize = 64;
 const RELAY_AGE: Nanos = 300 * MICRO;
+
+/// A longer task's wake-up is held only behind this many others, for this part of its own wait.
+const DEEP_BACKLOG: usize = 16;
+const UNNOTICED: Nanos = 16;
 
 /// The wakers of finished tasks of one runtime, each still open on its link.
 #[derive(Default)]
@@ -51,8 +55,7 @@ impl Wakes {
 impl Scheduler {
     #[inline]
     pub(super) fn batching_pays(&self) -> bool {
-        let all_compute = self.crew.running <= self.governor.cpus;
-        self.pace.is_short() || (all_compute && self.pace.is_short_computation())
+        self.pace.is_short() || (self.all_compute() && self.pace.is_short_computation())
     }
 
     /// Holds the wake-up of a task whose worker goes on to another, or leaves it to that worker.
@@ -61,31 +64,59 @@ impl Scheduler {
         &mut self,
         inbox: &Inbox,
         waker: &mut Option<Waker>,
-        link: Option<&'static Link>,
+        task: &Header,
         now: Nanos,
         out: &mut Wakes,
     ) {
-        let pays = self.batching_pays();
-        let (held, queued) = (&mut self.held, self.line.queued());
-        let (count, age) = (held.wakers.len(), now.saturating_sub(held.since));
-        let has_backstop = self.crew.standby.is_some() && self.standby_returns <= now + MAX_NAP;
-        let may_hold = match count {
-            0 => queued >= LEAST_BACKLOG,
-            _ => age < 2 * RELAY_AGE && count < 4 * RELAY_SIZE && is_same(held.link, link),
+        let (queued, count) = (self.line.queued(), self.held.wakers.len());
+        let age = now.saturating_sub(self.held.since);
+        let backstop = self.next_idle_visit(now);
+        let (may_hold, is_old) = if self.batching_pays() {
+            let is_small = count == 0 || (age < 2 * RELAY_AGE && count < 4 * RELAY_SIZE);
+            (is_small && backstop <= MAX_NAP, age >= RELAY_AGE)
+        } else {
+            let waited = now.saturating_sub(task.joined);
+            let is_deep = self.all_compute() && queued >= DEEP_BACKLOG;
+            // A relay, just before the standby comes, costs less than its delivery would.
+            (
+                is_deep && backstop <= waited / UNNOTICED,
+                backstop < MAX_NAP,
+            )
         };
-        if !(has_backstop && may_hold && pays) {
+        let held = &mut self.held;
+        let fits = match count {
+            0 => queued >= LEAST_BACKLOG,
+            _ => is_same(held.link, task.link),
+        };
+        if !(may_hold && fits) {
             return self.release_wakes(out);
         }
         // A batch goes out while the backlog is still long enough to cover its callers' return.
-        let is_due = count > 0 && (count >= (3 * queued).min(RELAY_SIZE) || age >= RELAY_AGE);
+        let is_due = count > 0 && (count >= (3 * queued).min(RELAY_SIZE) || is_old);
         if is_due && waker.is_some() && !std::mem::replace(&mut held.relay_asked, true) {
             inbox.relay_wanted.store(true, Relaxed);
         } else if let Some(waker) = waker.take() {
             if count == 0 {
-                (held.link, held.since) = (link, now);
+                (held.link, held.since) = (task.link, now);
             }
             held.wakers.push(waker);
+            self.pace.note_sleepers(count + 1, now);
         }
+    }
+
+    /// How soon a worker without a task is due, which will deliver what is held.
+    #[inline]
+    fn next_idle_visit(&self, now: Nanos) -> Nanos {
+        match self.crew.standby {
+            _ if self.crew.searching > 0 => 0,
+            Some(_) => self.standby_returns.saturating_sub(now),
+            None => NEVER,
+        }
+    }
+
+    #[inline]
+    fn all_compute(&self) -> bool {
+        self.crew.running <= self.governor.cpus
     }
 
     /// Moves the held wake-ups into `out`, which is empty.

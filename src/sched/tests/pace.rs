@@ -1,9 +1,10 @@
 //! The fast paths: each is taken when it pays, and not otherwise.
 
 use super::sim::{Sim, Worker};
-use crate::clock::{MICRO, MILLI, NEVER, Nanos};
+use crate::clock::{MICRO, MILLI, Nanos, SECOND};
 use crate::config::Config;
 use crate::sched::Next;
+use crate::sched::crew::Role;
 use crate::task::{Kind, Options};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -19,7 +20,7 @@ fn after_flow(cpus: usize, length: Nanos, backlog: usize) -> Sim {
 fn spinners(sim: &Sim) -> usize {
     sim.workers
         .values()
-        .filter(|worker| matches!(worker, Worker::Told(Next::Search(1..))))
+        .filter(|worker| matches!(worker, Worker::Told(Next::Spin(_))))
         .count()
 }
 
@@ -34,7 +35,7 @@ fn append(sim: &Sim) -> Option<Nanos> {
         .append(sim.task(Kind::Bounded, Options::default()));
     appended
         .ok()
-        .map(|(_, due)| due.each.saturating_mul(due.tasks as Nanos))
+        .map(|(_, due)| Nanos::from(due.each) * Nanos::from(due.tasks))
 }
 
 #[test]
@@ -137,7 +138,7 @@ fn the_forecast_counts_the_tasks_ahead_and_needs_a_second_cpu() {
     for ahead in queued..queued + 2 {
         assert_eq!(append(&sim), Some((ahead + 1) * 500));
     }
-    assert_eq!(append(&after_flow(1, 100, 0)), Some(NEVER));
+    assert!(append(&after_flow(1, 100, 0)).unwrap() > SECOND);
 }
 
 #[test]
@@ -160,7 +161,7 @@ fn a_burst_of_blocking_tasks_wakes_workers_side_by_side() {
 fn the_inbox_takes_tasks_only_for_a_while_and_only_so_many() {
     let mut sim = after_flow(2, 100, 10);
     sim.stats();
-    assert_eq!((0..300).map_while(|_| append(&sim)).count(), 256);
+    assert_eq!((0..300).map_while(|_| append(&sim)).count(), 257);
     sim.stats();
     sim.now += 99 * MICRO;
     assert!(append(&sim).is_some());
@@ -208,8 +209,8 @@ fn wake_ups_are_relayed_in_batches_and_delivered_if_nobody_relays() {
 }
 
 #[test]
-fn wake_ups_are_not_held_for_long_tasks_or_without_a_backlog() {
-    for (length, backlog) in [(MILLI, 100), (100, 2)] {
+fn wake_ups_are_not_held_without_a_backlog_that_is_deep_for_their_length() {
+    for (length, backlog) in [(MILLI, 16), (100, 2)] {
         let mut sim = after_flow(2, length, backlog);
         for _ in 0..20 {
             sim.flow(1, length, 0);
@@ -269,9 +270,9 @@ fn reservations_and_waiters_need_only_the_inbox() {
 fn a_busy_worker_is_asked_to_empty_an_inbox_that_fills() {
     let mut sim = after_flow(2, 100, 10);
     let submitted = sim.stats().submitted;
-    (0..128).for_each(|_| assert!(append(&sim).is_some()));
+    (0..129).for_each(|_| assert!(append(&sim).is_some()));
     sim.finish(sim.running()[0], false);
-    assert_eq!(sim.scheduler.counts.submitted, submitted + 128);
+    assert_eq!(sim.scheduler.counts.submitted, submitted + 129);
     assert!(!sim.inbox.bell.load(Relaxed));
 }
 
@@ -291,4 +292,56 @@ fn wake_ups_of_short_sleeps_are_not_held() {
         sim.pass(MICRO);
     }
     assert!(!sim.scheduler.batching_pays());
+}
+
+#[test]
+fn a_long_computations_wake_up_is_held_for_a_small_part_of_its_wait() {
+    let mut sim = after_flow(2, MILLI, 200);
+    sim.flow(400, MILLI, 0);
+    let batches = (0..40).map(|_| {
+        sim.flow(1, MILLI, 0);
+        held(&mut sim)
+    });
+    assert!((4..=8).contains(&batches.max().unwrap()));
+    sim.pass(4 * MILLI);
+    assert_eq!(held(&mut sim), 0);
+}
+
+#[test]
+fn a_worker_that_is_on_its_way_stands_in_for_the_standby() {
+    let mut sim = after_flow(2, 100, 100);
+    let (before, standby) = (held(&mut sim), sim.scheduler.crew.standby.unwrap());
+    sim.scheduler.crew.assign(standby, Role::Searching);
+    sim.finish(sim.running()[0], false);
+    assert_eq!(held(&mut sim), before + 1);
+    sim.step(standby);
+    assert_eq!(held(&mut sim), 0);
+}
+
+#[test]
+fn the_standby_leaves_a_free_cpu_to_a_worker_that_is_awake_unless_the_line_stands_still() {
+    for (gap, joins) in [(0, false), (100 * MICRO, true)] {
+        let mut sim = after_flow(2, 10 * MICRO, 100);
+        let (waylaid, standby) = (sim.running()[0], sim.scheduler.crew.standby.unwrap());
+        sim.scheduler.crew.assign(waylaid, Role::Searching);
+        sim.now += gap;
+        sim.step(standby);
+        assert_eq!(sim.running().contains(&standby), joins);
+    }
+}
+
+#[test]
+fn no_caller_stays_awake_in_a_crowd_unless_one_worker_serves_it() {
+    for (length, backlog, is_soon) in [(100, 20, true), (2_000, 20, false), (2_000, 3, true)] {
+        let mut sim = after_flow(2, length, backlog);
+        sim.stats();
+        let due = append(&sim).unwrap();
+        assert_eq!(due < MILLI, is_soon, "{length}, {backlog}");
+    }
+}
+
+#[test]
+fn only_a_worker_of_tiny_tasks_keeps_its_cpu_while_it_spins() {
+    let keeps = |length: Nanos| after_flow(2, length, 0).scheduler.pace.unbroken_spin() > 0;
+    assert!(keeps(500) && !keeps(700));
 }

@@ -320,7 +320,7 @@ impl Trial {
         assert!(!queued.iter().chain(waiting).any(is_overdue), "overdue");
         assert_eq!(
             self.sim.wakes.0.load(Relaxed) as u64,
-            self.ended.iter().sum(),
+            self.ended.iter().sum::<u64>(),
             "held wake-up"
         );
     }
