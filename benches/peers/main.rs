@@ -1,6 +1,6 @@
 //! The free function `spawn_bounded`, with default settings, beside every peer.
 //!
-//! The tables are `main`, `unseen`, `guards`, `one-cpu` and `current-thread`. An argument picks
+//! The tables are `main`, `varied`, `unseen`, `guards`, `one-cpu` and `current-thread`. An argument picks
 //! tables or rows by name: `cargo bench --bench peers -- main:64`.
 
 #[path = "../common/mod.rs"]
@@ -8,6 +8,7 @@ mod common;
 mod harness;
 mod peer;
 mod unseen;
+mod varied;
 mod workloads;
 
 use clap::Parser;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Table {
     Main,
+    Varied,
     Unseen,
     Guards,
     OneCpu,
@@ -28,11 +30,19 @@ enum Table {
 
 impl Table {
     fn name(self) -> &'static str {
-        ["main", "unseen", "guards", "one-cpu", "current-thread"][self as usize]
+        [
+            "main",
+            "varied",
+            "unseen",
+            "guards",
+            "one-cpu",
+            "current-thread",
+        ][self as usize]
     }
 
     fn rows(self) -> &'static [&'static str] {
         match self {
+            Self::Varied => &varied::ROWS,
             Self::Unseen => &unseen::ROWS,
             Self::Guards => &workloads::GUARDS,
             _ => &workloads::MAIN,
@@ -41,7 +51,7 @@ impl Table {
 
     fn peers(self) -> &'static [Name] {
         match self {
-            Self::Main | Self::Unseen => &Name::ALL,
+            Self::Main | Self::Varied | Self::Unseen => &Name::ALL,
             _ => &[Name::Ours, Name::Tokio],
         }
     }
@@ -78,7 +88,8 @@ impl Run {
 
     async fn with<P: Peer>(self) -> Reading {
         match self.table {
-            Table::Unseen => unseen::row::<P>(self.row, self.steps_per_micro).await,
+            Table::Varied => varied::row::<P>(self.row, self.steps_per_micro).await,
+            Table::Unseen => unseen::row::<P>(self.row).await,
             Table::Guards => workloads::guard::<P>(self.row).await,
             _ => workloads::main_row::<P>(self.row, self.steps_per_micro).await,
         }
@@ -245,6 +256,7 @@ fn main() -> anyhow::Result<()> {
     let has_taskset = cfg!(target_os = "linux");
     for table in [
         Table::Main,
+        Table::Varied,
         Table::Unseen,
         Table::Guards,
         Table::OneCpu,

@@ -71,7 +71,7 @@ fn query(number: u64) -> String {
         .unwrap()
 }
 
-fn hash_password(number: u64) -> [u8; 32] {
+pub fn hash_password(number: u64) -> [u8; 32] {
     let mut hash = [0; 32];
     Argon2::default()
         .hash_password_into(&number.to_le_bytes(), b"sixteen byte salt", &mut hash)
