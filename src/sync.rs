@@ -7,6 +7,11 @@ use loom::sync as imp;
 #[cfg(not(spawn_bounded_loom))]
 use std::sync as imp;
 
+#[cfg(spawn_bounded_loom)]
+pub(crate) use loom::hint::spin_loop as relax;
+#[cfg(not(spawn_bounded_loom))]
+pub(crate) use std::hint::spin_loop as relax;
+
 pub(crate) use imp::MutexGuard;
 pub(crate) use imp::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
@@ -71,7 +76,8 @@ mod trying {
 
     impl Drop for Release<'_> {
         fn drop(&mut self) {
-            self.0.store(false, Ordering::Release);
+            // Not a store: loom could order that before a failed exchange which came earlier.
+            self.0.swap(false, Ordering::Release);
         }
     }
 

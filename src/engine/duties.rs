@@ -27,6 +27,7 @@ impl Engine {
     fn perform_for_user(self: &Arc<Self>, duty: Duty) {
         match duty {
             Duty::Notify(waiter) => wake(waiter.take_waker()),
+            Duty::Deliver(mut wakes) => wakes.deliver(),
             Duty::HandBack(waiter) => {
                 waiter.header.close_trace();
                 waiter.header.raise(Flag::REFUSED);

@@ -133,6 +133,9 @@ impl Shift<'_> {
 
     #[inline]
     fn report(&mut self, task: TaskRef, ended: &Ended) -> Next {
+        if ended.was_left {
+            task.body.drop_outcome();
+        }
         self.thread.is_reporting.store(true, Relaxed);
         let mut scheduler = self.engine.scheduler.lock();
         let Reported {
@@ -145,12 +148,12 @@ impl Shift<'_> {
         self.thread.is_reporting.store(false, Relaxed);
 
         self.unclosed += u64::from(!is_held);
-        if shown.is_orphan {
-            task.body.drop_outcome();
-        }
         // Before the caller is woken, so that the thread which allocated the task frees it.
-        drop(task);
+        let orphan = shown.is_orphan.then_some(task);
         self.follow_up(duties, shown.waker);
+        if let Some(orphan) = orphan {
+            orphan.body.drop_outcome();
+        }
         next
     }
 

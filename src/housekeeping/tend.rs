@@ -75,10 +75,10 @@ pub(super) async fn tend(engine: Arc<Engine>, commands: Receiver<Command>, _offi
             engine.shutdown();
         }
         while let Some(chore) = alarms.poll_due(cx) {
-            // Expiry runs users' destructors, which may block. With no thread to spare, it must do here.
+            // With no thread to spare, even a chore that may block must be done here.
             let own = Arc::clone(&engine);
             let offload = || tokio::task::spawn_blocking(move || own.do_chore(chore));
-            if chore != Chore::Expire || contain(offload).is_none() {
+            if !chore.may_block() || contain(offload).is_none() {
                 engine.do_chore(chore);
             }
         }

@@ -277,6 +277,36 @@ fn an_abort_races_the_start() {
 }
 
 #[test]
+fn a_result_is_dropped_once_whenever_its_handle_goes() {
+    check(3, || {
+        let (model, result) = (Model::new(limits(1, 1, 0)), Arc::new(()));
+        let given = Arc::clone(&result);
+        let mut task = model.pool.spawn_blocking(move || given);
+        // Keeps the cell alive, so that freeing it cannot drop the result instead.
+        let _remote = task.abort_handle();
+        let _ = std::pin::pin!(&mut task).poll(&mut Context::from_waker(Waker::noop()));
+        drop(task);
+        assert_eq!(model.finish(), 1);
+        assert_eq!(Arc::strong_count(&result), 1);
+    });
+}
+
+#[test]
+fn a_late_notice_of_admission_does_not_lose_the_result() {
+    check(3, || {
+        let model = Model::new(limits(1, 1, 0));
+        let permit = model.pool.try_reserve().unwrap();
+        let mut submit = model.pool.submit(|| ());
+        let cx = &mut Context::from_waker(Waker::noop());
+        assert!(std::pin::pin!(&mut submit).poll(cx).is_pending());
+        let releaser = model.meanwhile(|_| drop(permit));
+        block_on(block_on(submit).unwrap()).unwrap();
+        releaser.join().unwrap();
+        assert_eq!(model.finish(), 1);
+    });
+}
+
+#[test]
 fn the_permit_is_free_before_the_result_is_seen() {
     check(3, || {
         let model = Model::new(limits(1, 1, 0));

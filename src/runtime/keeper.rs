@@ -120,6 +120,11 @@ impl<H: Host> Link<H> {
         self.post.lock().host.clone()
     }
 
+    /// For a link that passes to another runtime.
+    pub(crate) fn forget_failures(&self) {
+        self.post.lock().backoff = Backoff::default();
+    }
+
     pub(crate) fn is_closing(&self) -> bool {
         self.post.lock().closing.is_some()
     }

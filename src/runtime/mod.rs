@@ -85,10 +85,11 @@ fn claim_link(registry: &mut Vec<Tenancy>, id: Id) -> Tenancy {
     let vacant = registry
         .iter_mut()
         .position(|tenancy| Arc::get_mut(tenancy).is_some());
-    let link = vacant.map_or_else(
+    let link: &Link = vacant.map_or_else(
         || &*Box::leak(Box::default()),
         |at| registry.swap_remove(at).1,
     );
+    link.forget_failures();
     let tenancy = Arc::new((id, link));
     registry.push(Arc::clone(&tenancy));
     tenancy

@@ -1,6 +1,6 @@
 //! What the scheduler leaves to be done once its lock is released.
 
-use super::{SeatId, Suspects, WorkerThread};
+use super::{SeatId, Suspects, Wakes, WorkerThread};
 use crate::clock::Nanos;
 use crate::error::TaskError;
 use crate::observe::Event;
@@ -17,6 +17,8 @@ pub(crate) enum Duty {
     Launch(SeatId),
     /// Wake a caller whose wait for admission is over.
     Notify(TaskRef),
+    /// Wake the callers of finished tasks, in place of a worker.
+    Deliver(Box<Wakes>),
     /// Refuse a caller that was waiting for admission, leaving it its closure.
     HandBack(TaskRef),
     /// Drop the closure of a task that will not run, and resolve its handle.
@@ -43,10 +45,23 @@ pub(crate) enum Chore {
     Watch,
     /// Try again for a thread that the OS refused.
     Relaunch,
+    /// Deliver the wake-ups that a stuck worker was to come for.
+    Deliver,
 }
 
 impl Chore {
-    pub(crate) const ALL: [Self; 4] = [Self::Reap, Self::Expire, Self::Watch, Self::Relaunch];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Reap,
+        Self::Expire,
+        Self::Watch,
+        Self::Relaunch,
+        Self::Deliver,
+    ];
+
+    /// It runs users' destructors or wakers.
+    pub(crate) fn may_block(self) -> bool {
+        matches!(self, Self::Expire | Self::Deliver)
+    }
 }
 
 impl super::Scheduler {

@@ -161,6 +161,10 @@ impl Scheduler {
             Chore::Expire => self.expire(now),
             Chore::Watch => self.keep_watch(now),
             Chore::Relaunch => {}
+            Chore::Deliver => {
+                let held = Box::new(std::mem::take(&mut self.held));
+                self.duties.push(Duty::Deliver(held));
+            }
         }
     }
 

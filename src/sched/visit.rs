@@ -20,6 +20,8 @@ pub(crate) struct Ended {
     pub(crate) panicked: bool,
     pub(crate) ran: Nanos,
     pub(crate) at: Nanos,
+    /// Its handle had gone by then, so the worker drops the outcome before it reports.
+    pub(crate) was_left: bool,
 }
 
 pub(crate) struct Reported {
@@ -62,13 +64,16 @@ impl Scheduler {
         if is_rung || (!self.has_queued() && !is_alone) {
             self.fetch(inbox);
         }
-        let routine = if is_rung {
+        shown.is_orphan &= !ended.was_left;
+        let routine = if is_rung || shown.is_orphan {
             None
         } else {
             self.carry_on(seat, now)
         };
         let next = match routine {
             Some(job) => Next::Run(job),
+            // No task may wait behind the outcome's destructor.
+            None if shown.is_orphan => self.change(inbox, now, |_, _| Next::Search),
             None => self.change(inbox, now, |it, now| it.next_for(seat, true, now)),
         };
         let had_waker = shown.waker.is_some();

@@ -10,7 +10,7 @@
 
 use super::pace::MAX_NAP;
 use super::{Inbox, Scheduler};
-use crate::clock::{MICRO, NEVER, Nanos};
+use crate::clock::{MICRO, MILLI, NEVER, Nanos};
 use crate::runtime::{Link, is_same};
 use crate::sync::Ordering::Relaxed;
 use crate::task::{Header, wake};
@@ -26,6 +26,9 @@ const RELAY_AGE: Nanos = 300 * MICRO;
 const DEEP_BACKLOG: usize = 16;
 const UNNOTICED: Nanos = 16;
 
+/// Longer than any worker that is not stuck takes to come.
+const OVERDUE: Nanos = 20 * MILLI;
+
 /// The wakers of finished tasks of one runtime, each still open on its link.
 #[derive(Default)]
 pub(crate) struct Wakes {
@@ -39,6 +42,10 @@ impl Wakes {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.wakers.is_empty()
+    }
+
+    pub(super) fn is_overdue(&self, now: Nanos) -> bool {
+        !self.is_empty() && now >= self.since + OVERDUE
     }
 
     /// Runs user code.

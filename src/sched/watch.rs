@@ -125,6 +125,10 @@ impl Scheduler {
         if !self.line.is_empty() {
             self.watch.still_since = self.watch.still_since.min(now);
         }
+        // The worker that is due to deliver them may be stuck in user code too.
+        if self.held.is_overdue(now) {
+            self.set_alarm(Chore::Deliver, now);
+        }
         self.line.trim();
         if self.line.is_empty() {
             self.deadlines = Default::default();

@@ -5,11 +5,12 @@
 
 use super::{Flag, Header};
 use crate::error::TaskError;
-use crate::sync::TryLock;
+use crate::sync;
 use crate::unwind;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
+use try_lock::TryLock;
 
 /// A task as the pool sees it.
 pub(crate) type TaskRef = Arc<Task>;
@@ -18,7 +19,7 @@ pub(crate) type Cell<F, R> = Task<TryLock<Stage<F, R>>>;
 
 pub(crate) struct Task<B: ?Sized = dyn Body> {
     pub(crate) header: Header,
-    waker: TryLock<Option<Waker>>,
+    waker: sync::TryLock<Option<Waker>>,
     pub(crate) body: B,
 }
 
@@ -65,7 +66,7 @@ impl<F, R> Cell<F, R> {
     pub(crate) fn new(header: Header, closure: F) -> Arc<Self> {
         Arc::new(Self {
             header,
-            waker: TryLock::new(None),
+            waker: sync::TryLock::new(None),
             body: TryLock::new(Stage::Unstarted(closure)),
         })
     }
@@ -97,6 +98,7 @@ impl<B: ?Sized> Task<B> {
         }
         if old.is_none() {
             // The slot is being emptied for an earlier flag, so come back.
+            sync::relax();
             waker.wake_by_ref();
         }
         true

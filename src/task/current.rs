@@ -40,7 +40,7 @@ local! {
 pub fn is_cancelled() -> bool {
     let is_halted = || {
         let raised = HALT.try_with(|halt| Some(halt.borrow().as_ref()?.load(Acquire)));
-        raised == Ok(Some(true))
+        matches!(raised, Ok(Some(true)))
     };
     let check = |slot: &RefCell<Option<TaskRef>>| {
         Some(slot.borrow().as_ref()?.header.is_cancelled() || is_halted())

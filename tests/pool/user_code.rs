@@ -176,3 +176,27 @@ async fn a_task_may_leave_its_thread_unparked_or_park_it() {
     }
     assert_eq!(outcomes(&pool)[0], 200);
 }
+
+#[apply(guarded)]
+async fn a_result_abandoned_just_before_it_is_shown_may_wait_for_the_next_task() {
+    let (in_hook, next_ran, dropped) = (Gate::default(), Counter::default(), Counter::default());
+    let pause = in_hook.task();
+    let pool = limits(2, 2).growth(spawn_bounded::Growth::Threshold(0.0));
+    let pool = pool.after_task(move |report| report.task.name.iter().for_each(|_| pause()));
+    let pool = pool.build().unwrap();
+    let other = Gate::holding(&pool, 1);
+
+    let (awaited, count) = (next_ran.clone(), dropped.task());
+    let result = OnDrop(move || {
+        awaited.reaches(1);
+        count();
+    });
+    let abandoned = pool.task().name("paused").spawn_blocking(|| result);
+    in_hook.arrived.reaches(1);
+    drop(abandoned);
+    pool.spawn_blocking(next_ran.task());
+    in_hook.open();
+    linger();
+    other.open();
+    dropped.reaches(1);
+}

@@ -345,3 +345,33 @@ fn only_a_worker_of_tiny_tasks_keeps_its_cpu_while_it_spins() {
     let keeps = |length: Nanos| after_flow(2, length, 0).scheduler.pace.unbroken_spin() > 0;
     assert!(keeps(500) && !keeps(700));
 }
+
+#[test]
+fn housekeeping_delivers_what_a_stuck_worker_was_to_come_for() {
+    let mut sim = after_flow(2, 100, 100);
+    let standby = sim.scheduler.crew.standby.unwrap();
+    sim.scheduler.crew.assign(standby, Role::Searching);
+    sim.workers.remove(&standby);
+    sim.change(|it, _| {
+        it.reconfigure(Config {
+            max_threads: 2,
+            ..Config::default()
+        })
+    });
+    sim.pass(10 * MILLI);
+    assert!(held(&mut sim) > 0);
+    sim.pass(120 * MILLI);
+    assert_eq!(held(&mut sim), 0);
+}
+
+#[test]
+fn a_worker_takes_no_task_while_it_has_an_outcome_to_drop() {
+    let mut sim = after_flow(2, 100, 100);
+    let seat = sim.running()[0];
+    let Worker::Running(task, _) = &sim.workers[&seat] else {
+        unreachable!()
+    };
+    assert!(!task.leave());
+    sim.finish(seat, false);
+    assert!(matches!(sim.workers[&seat], Worker::Told(Next::Search)));
+}

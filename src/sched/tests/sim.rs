@@ -46,7 +46,7 @@ pub(super) struct Sim {
     pub(super) inbox: Inbox,
     pub(super) now: Nanos,
     pub(super) workers: BTreeMap<SeatId, Worker>,
-    pub(super) alarms: [Nanos; 4],
+    pub(super) alarms: [Nanos; Chore::ALL.len()],
     pub(super) seen: Vec<Seen>,
     pub(super) events: Vec<Event>,
     pub(super) suspects: Vec<Suspects>,
@@ -70,7 +70,7 @@ impl Sim {
             inbox: Inbox::default(),
             now: 1_000 * SECOND,
             workers: BTreeMap::new(),
-            alarms: [NEVER; 4],
+            alarms: [NEVER; Chore::ALL.len()],
             seen: Vec::new(),
             events: Vec::new(),
             suspects: Vec::new(),
@@ -130,6 +130,7 @@ impl Sim {
                     assert!(self.workers.insert(seat, Worker::Starting).is_none())
                 }
                 Duty::Notify(task) => self.notified.push(task.header.id),
+                Duty::Deliver(mut wakes) => wakes.deliver(),
                 Duty::HandBack(task) => self.seen.push(Seen::HandedBack(task.header.id)),
                 Duty::Discard(task, error) => {
                     self.seen.push(Seen::Discarded(task.header.id, error))
@@ -221,6 +222,7 @@ impl Sim {
             panicked,
             ran: self.now - started,
             at: self.now,
+            was_left: false,
         };
         let mut wakes = Wakes::default();
         let Reported { next, shown, .. } =

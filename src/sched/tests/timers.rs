@@ -22,7 +22,7 @@ fn the_reaper_retires_cold_workers_on_time_and_then_sets_no_alarm() {
     assert_eq!(sim.stats().threads, 8);
     sim.pass(SECOND);
     assert_eq!((sim.stats().threads, sim.stats().peak_threads), (2, 8));
-    assert_eq!(sim.alarms, [NEVER; 4]);
+    assert_eq!(sim.alarms, [NEVER; 5]);
     let sizes = sim.events.iter().filter_map(|event| match event {
         Event::Grown { threads } | Event::Shrunk { threads } => Some(*threads),
         _ => None,
