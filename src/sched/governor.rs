@@ -36,6 +36,7 @@ pub(super) struct Governor {
     allowance_ends: Nanos,
     pub(super) next_survey: Nanos,
     survey_pause: Nanos,
+
     /// Rotates the samples over the seats.
     turn: usize,
     /// When a computing task last ended, and how long it had run.
@@ -207,12 +208,15 @@ impl Scheduler {
         let extra = (newly_blocked + newly_blocked.saturating_sub(2)).min(MAX_LEAP);
         let estimate = blocked + governor.cpus + extra;
         // Among many sleepers, one that happens to be awake skews a small sample, so ease down.
-        let is_steady = now < governor.allowance_ends && newest > 0;
-        let eased = if is_steady {
-            governor.allowance - governor.allowance / 16
-        } else {
-            0
+        // Tasks that compute between their sleeps are often all awake, so ease down then too, but
+        // faster. Not short ones: they sleep for a lock, which more threads would only fight over.
+        let eased = match newest {
+            _ if now >= governor.allowance_ends => 0,
+            1.. => governor.allowance - governor.allowance / 16,
+            0 if self.pace.is_short() => 0,
+            0 => governor.allowance.min(MAX_LEAP) * 3 / 4,
         };
+
         governor.allowance = estimate.max(eased);
         governor.allowance_ends = now + ALLOWANCE_LIFE;
 
@@ -220,7 +224,7 @@ impl Scheduler {
             self.excuse_a_suspected_spinner(now);
         }
         let pause = match (self.room(now), newly_blocked) {
-            (0, 0) => (self.governor.survey_pause * 2).min(BUSY_SURVEY_PAUSE),
+            (0, 0) if eased <= estimate => (self.governor.survey_pause * 2).min(BUSY_SURVEY_PAUSE),
             (1.., _) if all_asleep => 0,
             _ => (self.governor.survey_pause * 2).min(MIXED_SURVEY_PAUSE),
         };

@@ -20,6 +20,7 @@ pub(crate) const LONGEST_SPIN: Nanos = 60 * MICRO;
 /// The least time between two tries at breaking that habit.
 const TRIAL_PAUSE: Nanos = 500 * MICRO;
 const UNBROKEN_SPIN: Nanos = 12 * MICRO;
+/// This many held wake-ups show a crowd, which is then taken to last for a while.
 const CROWD: usize = 6;
 const CROWD_MEMORY: Nanos = 500 * MICRO;
 const SPINNERS: usize = 2;
@@ -85,6 +86,11 @@ impl Pace {
         self.scaled_mean = self.scaled_mean - self.mean() + ran.min(LONGEST_SAMPLE);
     }
 
+    /// Many callers sleep for their results, and their tasks are worth more than one worker.
+    fn is_crowded(&self, now: Nanos) -> bool {
+        now < self.crowded_until && !self.is_tiny()
+    }
+
     fn is_tiny(&self) -> bool {
         self.mean() < WORK_PER_WORKER
     }
@@ -109,8 +115,7 @@ impl Pace {
 
     /// Where a crowd of callers could keep every CPU at work, none of them should stay awake.
     pub(super) fn forecast(&self, tasks: usize, now: Nanos) -> Forecast {
-        let is_spare = self.is_tiny() || now >= self.crowded_until;
-        match self.has_second_cpu && is_spare {
+        match self.has_second_cpu && !self.is_crowded(now) {
             true => Forecast {
                 each: self.mean() as u32,
                 tasks: tasks as u32,

@@ -252,3 +252,19 @@ fn surveys_of_mixed_work_come_once_a_millisecond() {
     });
     assert!(pauses.last().unwrap().abs_diff(MILLI) <= MICRO);
 }
+
+#[test]
+fn a_survey_that_finds_all_awake_ends_the_allowance_only_for_short_tasks() {
+    for (length, allowance) in [(MILLI, 24), (5 * MICRO, 2)] {
+        let mut sim = adaptive(2, Some(true));
+        sim.spawn(40);
+        sim.pass(0);
+        sim.running()
+            .into_iter()
+            .for_each(|seat| sim.finish(seat, false));
+        (0..2_000).for_each(|_| sim.scheduler.pace.note_run(length));
+        let survey = sim.scheduler.plan_survey(sim.now);
+        sim.scheduler.apply_survey(&survey, sim.now);
+        assert_eq!(sim.scheduler.room(sim.now), allowance);
+    }
+}
