@@ -20,8 +20,9 @@ pub(crate) const LONGEST_SPIN: Nanos = 60 * MICRO;
 /// The least time between two tries at breaking that habit.
 const TRIAL_PAUSE: Nanos = 500 * MICRO;
 const UNBROKEN_SPIN: Nanos = 12 * MICRO;
-/// This many held wake-ups show a crowd, which is then taken to last for a while.
+/// Held wake-ups for this many tasks, or this much work, show a crowd. It is taken to last a while.
 const CROWD: usize = 6;
+const CROWD_WORK: Nanos = 12 * MICRO;
 const CROWD_MEMORY: Nanos = 500 * MICRO;
 const SPINNERS: usize = 2;
 const SPIN_MISSES: u8 = 3;
@@ -57,6 +58,8 @@ pub(super) struct Pace {
     /// The moving mean of run times, times `MEMORY`.
     scaled_mean: Nanos,
     pub(super) last_start: Nanos,
+    /// When a task last started with another behind it.
+    last_backlog: Nanos,
     crowded_until: Nanos,
     nap: Nanos,
     next_trial: Nanos,
@@ -69,6 +72,7 @@ impl Pace {
         Self {
             scaled_mean: SHORT * MEMORY,
             last_start: 0,
+            last_backlog: 0,
             crowded_until: 0,
             nap: MIN_NAP,
             spins_left: 0,
@@ -86,6 +90,14 @@ impl Pace {
         self.scaled_mean = self.scaled_mean - self.mean() + ran.min(LONGEST_SAMPLE);
     }
 
+    #[inline]
+    pub(super) fn note_start(&mut self, behind: usize, now: Nanos) {
+        self.last_start = self.last_start.max(now);
+        if behind > 0 {
+            self.last_backlog = now;
+        }
+    }
+
     /// Many callers sleep for their results, and their tasks are worth more than one worker.
     fn is_crowded(&self, now: Nanos) -> bool {
         now < self.crowded_until && !self.is_tiny()
@@ -98,15 +110,19 @@ impl Pace {
     /// This many callers were asleep for their results at once.
     #[inline]
     pub(super) fn note_sleepers(&mut self, callers: usize, now: Nanos) {
-        if callers == CROWD {
+        if callers >= CROWD || callers as Nanos * self.mean() >= CROWD_WORK {
             self.crowded_until = now + CROWD_MEMORY;
         }
     }
 
-    /// How long a spinning worker keeps its CPU. One worker is enough for tiny tasks, and does best
-    /// on a CPU of its own, so it does not invite the async threads there.
-    pub(super) fn unbroken_spin(&self) -> Nanos {
-        if self.is_tiny() { UNBROKEN_SPIN } else { 0 }
+    /// How long a spinning worker keeps its CPU. One worker serves many callers of tiny tasks, and
+    /// does best on a CPU of its own. But a lone caller may be waiting for this very CPU.
+    pub(super) fn unbroken_spin(&self, now: Nanos) -> Nanos {
+        if self.is_tiny() && now < self.last_backlog + LAG {
+            UNBROKEN_SPIN
+        } else {
+            0
+        }
     }
 
     pub(super) fn is_short(&self) -> bool {

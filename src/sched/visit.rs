@@ -217,7 +217,7 @@ impl Scheduler {
             reported_long: false,
         };
         self.crew.assign(seat, Role::Running(work));
-        self.pace.last_start = self.pace.last_start.max(now);
+        self.pace.note_start(self.line.len(), now);
         Job {
             task: place.task,
             admitted_at: place.admitted_at,
@@ -228,7 +228,7 @@ impl Scheduler {
     fn search(&mut self, seat: SeatId, now: Nanos) -> Next {
         if self.line.is_empty() && self.pace.allows_spin(self.crew.spinning) {
             self.crew.assign(seat, Role::Spinning(now));
-            return Next::Spin(self.pace.unbroken_spin());
+            return Next::Spin(self.pace.unbroken_spin(now));
         }
         Next::Search
     }

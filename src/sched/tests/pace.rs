@@ -332,7 +332,12 @@ fn the_standby_leaves_a_free_cpu_to_a_worker_that_is_awake_unless_the_line_stand
 
 #[test]
 fn no_caller_stays_awake_in_a_crowd_unless_one_worker_serves_it() {
-    for (length, backlog, is_soon) in [(100, 20, true), (2_000, 20, false), (2_000, 3, true)] {
+    for (length, backlog, is_soon) in [
+        (100, 20, true),
+        (2_000, 20, false),
+        (2_000, 3, true),
+        (10_000, 5, false),
+    ] {
         let mut sim = after_flow(2, length, backlog);
         sim.stats();
         let due = append(&sim).unwrap();
@@ -341,9 +346,12 @@ fn no_caller_stays_awake_in_a_crowd_unless_one_worker_serves_it() {
 }
 
 #[test]
-fn only_a_worker_of_tiny_tasks_keeps_its_cpu_while_it_spins() {
-    let keeps = |length: Nanos| after_flow(2, length, 0).scheduler.pace.unbroken_spin() > 0;
-    assert!(keeps(500) && !keeps(700));
+fn a_spinning_worker_keeps_its_cpu_only_for_several_callers_of_tiny_tasks() {
+    let keeps = |length: Nanos, backlog: usize| {
+        let sim = after_flow(2, length, backlog);
+        sim.scheduler.pace.unbroken_spin(sim.now) > 0
+    };
+    assert!(keeps(500, 2) && !keeps(700, 4) && !keeps(500, 0));
 }
 
 #[test]
