@@ -46,55 +46,8 @@ pub(crate) use waiting::{Parker, sleep, spin_until};
 #[cfg(not(spawn_bounded_loom))]
 pub(crate) use try_lock::TryLock;
 
-/// As `try_lock::TryLock`: an exchange that acquires, and a store that releases.
 #[cfg(spawn_bounded_loom)]
-pub(crate) struct TryLock<T>(AtomicBool, std::sync::Mutex<T>);
-
-#[cfg(spawn_bounded_loom)]
-mod trying {
-    use super::{AtomicBool, Ordering, TryLock};
-    use std::ops::{Deref, DerefMut};
-
-    /// The fields are dropped in order, so the value is free before the flag says so.
-    pub(crate) struct Locked<'a, T>(
-        std::sync::MutexGuard<'a, T>,
-        #[allow(dead_code)] Release<'a>,
-    );
-
-    struct Release<'a>(&'a AtomicBool);
-
-    impl<T> TryLock<T> {
-        pub(crate) fn new(value: T) -> Self {
-            Self(AtomicBool::new(false), value.into())
-        }
-
-        pub(crate) fn try_lock(&self) -> Option<Locked<'_, T>> {
-            let was_locked = self.0.swap(true, Ordering::Acquire);
-            (!was_locked).then(|| Locked(self.1.try_lock().unwrap(), Release(&self.0)))
-        }
-    }
-
-    impl Drop for Release<'_> {
-        fn drop(&mut self) {
-            // Not a store: loom could order that before a failed exchange which came earlier.
-            self.0.swap(false, Ordering::Release);
-        }
-    }
-
-    impl<T> Deref for Locked<'_, T> {
-        type Target = T;
-
-        fn deref(&self) -> &T {
-            &self.0
-        }
-    }
-
-    impl<T> DerefMut for Locked<'_, T> {
-        fn deref_mut(&mut self) -> &mut T {
-            &mut self.0
-        }
-    }
-}
+pub(crate) use crate::models::TryLock;
 
 #[cfg(not(spawn_bounded_loom))]
 mod waiting {

@@ -5,7 +5,7 @@ use crate::clock::{self, Nanos};
 use crate::error::TaskError;
 use crate::observe::{TaskInfo, TaskReport};
 use crate::sched::Ended;
-use crate::task::{Flag, Shown, Task, wake};
+use crate::task::{Shown, Task, wake};
 use crate::unwind::contain;
 
 use std::time::Duration;
@@ -53,7 +53,7 @@ pub(crate) fn execute(task: &Task, hooks: &Hooks, admitted_at: Nanos, mut starte
         panicked,
         ran,
         at: now,
-        was_left: header.has(Flag::LEFT),
+        was_left: header.is_left(),
     }
 }
 

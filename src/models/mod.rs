@@ -5,6 +5,9 @@
 
 mod keeper;
 mod pool;
+mod try_lock;
+
+pub(crate) use try_lock::TryLock;
 
 /// Explores every schedule with at most `preemptions` forced switches.
 fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
@@ -15,4 +18,11 @@ fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
         crate::clock::reset();
         model();
     });
+}
+
+/// As `check`, and threads may also meet at a task's waker.
+fn check_cell(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    try_lock::CAN_CONTEND.set(true);
+    check(preemptions, model);
+    try_lock::CAN_CONTEND.set(false);
 }

@@ -1,6 +1,6 @@
 //! Submitters against workers and housekeeping.
 
-use super::check;
+use super::{check, check_cell};
 use crate::clock::{self, SECOND};
 use crate::sched::Chore;
 use crate::{Builder, Growth, Pool, State, TaskError};
@@ -263,7 +263,7 @@ fn a_withdrawal_races_its_admission() {
 
 #[test]
 fn an_abort_races_the_start() {
-    check(3, || {
+    check_cell(3, || {
         let (model, capture) = (Model::new(limits(1, 1, 0)), Arc::new(()));
         let held = Arc::clone(&capture);
         let task = model.pool.spawn_bounded(move || drop(held));
@@ -278,7 +278,7 @@ fn an_abort_races_the_start() {
 
 #[test]
 fn a_result_is_dropped_once_whenever_its_handle_goes() {
-    check(3, || {
+    check_cell(3, || {
         let (model, result) = (Model::new(limits(1, 1, 0)), Arc::new(()));
         let given = Arc::clone(&result);
         let mut task = model.pool.spawn_blocking(move || given);
@@ -293,7 +293,7 @@ fn a_result_is_dropped_once_whenever_its_handle_goes() {
 
 #[test]
 fn a_late_notice_of_admission_does_not_lose_the_result() {
-    check(3, || {
+    check_cell(3, || {
         let model = Model::new(limits(1, 1, 0));
         let permit = model.pool.try_reserve().unwrap();
         let mut submit = model.pool.submit(|| ());
@@ -308,7 +308,7 @@ fn a_late_notice_of_admission_does_not_lose_the_result() {
 
 #[test]
 fn the_permit_is_free_before_the_result_is_seen() {
-    check(3, || {
+    check_cell(3, || {
         let model = Model::new(limits(1, 1, 0));
         (0..2).for_each(|_| block_on(model.pool.try_submit(|| ()).unwrap()).unwrap());
         assert_eq!(model.finish(), 2);

@@ -166,7 +166,7 @@ where
         with_stage(self, |stage| {
             let outcome = unwind::catch(|| stage.take_closure()()).map_err(TaskError::panicked);
             let panicked = outcome.is_err();
-            if header.has(Flag::LEFT) {
+            if header.is_left() {
                 // As a part of the task, with its permit and in its span.
                 unwind::contain(|| drop(outcome));
             } else {

@@ -250,6 +250,13 @@ impl Header {
         Flag(self.flags.load(Ordering::Acquire)).has(flag)
     }
 
+    /// An early look, which may miss a handle that goes just then. `raise_done` has the last word,
+    /// and the models leave it all to that, since each look multiplies their schedules.
+    #[inline]
+    pub(crate) fn is_left(&self) -> bool {
+        !cfg!(spawn_bounded_loom) && self.has(Flag::LEFT)
+    }
+
     /// Gives the flags that were raised before.
     #[inline]
     pub(crate) fn raise(&self, flag: Flag) -> Flag {
