@@ -113,6 +113,21 @@ pub async fn bursts<P: Peer, R: Send + 'static>(
     measure(|stop| spawn_callers(callers, move |_| caller(stop.clone()))).await
 }
 
+/// Callers that each make one request after another. A request gives the number of its tasks.
+pub async fn requests<F>(callers: u64, request: fn() -> F) -> Reading
+where
+    F: Future<Output = u64> + Send + 'static,
+{
+    let caller = move |stop: Stop| async move {
+        let mut done = 0;
+        while !stop.is_set() {
+            done += request().await;
+        }
+        done
+    };
+    measure(|stop| spawn_callers(callers, move |_| caller(stop.clone()))).await
+}
+
 pub async fn run<P: Peer, R: Send + 'static>(f: impl Work<R>) -> R {
     P::start(f).await.await
 }

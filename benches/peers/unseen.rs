@@ -1,6 +1,6 @@
 //! Requests as services make them, kept apart from the workloads that the pool is tuned on.
 
-use crate::harness::{Reading, Stop, bursts, closed_loop, measure, run, spawn_callers};
+use crate::harness::{Reading, bursts, closed_loop, requests, run};
 use crate::peer::Peer;
 use crate::varied::hash_password;
 use flate2::Compression;
@@ -70,21 +70,6 @@ fn write_durably(folder: &Path) {
     let mut file = tempfile::tempfile_in(folder).unwrap();
     file.write_all(&TEXT[..2048]).unwrap();
     file.sync_data().unwrap();
-}
-
-/// Callers that each make one request after another. A request gives the number of its tasks.
-async fn requests<F>(callers: u64, request: fn() -> F) -> Reading
-where
-    F: Future<Output = u64> + Send + 'static,
-{
-    let caller = move |stop: Stop| async move {
-        let mut done = 0;
-        while !stop.is_set() {
-            done += request().await;
-        }
-        done
-    };
-    measure(|stop| spawn_callers(callers, move |_| caller(stop.clone()))).await
 }
 
 async fn three_stages<P: Peer>() -> u64 {

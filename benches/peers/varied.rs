@@ -1,7 +1,7 @@
 //! Real work, in other lengths, mixtures and arrival patterns than the eight main workloads.
 
 use crate::common::{compute, cpus};
-use crate::harness::{Reading, bursts, closed_loop, measure, run, spawn_callers};
+use crate::harness::{Reading, bursts, closed_loop, measure, requests, run};
 use crate::peer::Peer;
 use argon2::Argon2;
 use rusqlite::Connection;
@@ -111,7 +111,7 @@ pub async fn row<P: Peer>(row: usize, steps_per_micro: f64) -> Reading {
             .await
         }
         7 => bursts::<P, _>(4, 32, json).await,
-        8 => paced::<P>().await,
+        8 => requests(300, paced::<P>).await,
         9 => {
             closed_loop::<P, _>(200, move |number| {
                 if number % 10 == 0 {
@@ -148,15 +148,8 @@ pub async fn row<P: Peer>(row: usize, steps_per_micro: f64) -> Reading {
     }
 }
 
-async fn paced<P: Peer>() -> Reading {
-    let caller = async |stop: crate::harness::Stop| {
-        let mut done = 0;
-        while !stop.is_set() {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-            black_box(run::<P, _>(|| json(0)).await);
-            done += 1;
-        }
-        done
-    };
-    measure(|stop| spawn_callers(300, move |_| caller(stop.clone()))).await
+async fn paced<P: Peer>() -> u64 {
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    black_box(run::<P, _>(|| json(0)).await);
+    1
 }
