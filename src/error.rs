@@ -6,11 +6,49 @@ use std::error::Error;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-/// Why a call did not get in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Refusal {
+/// Why a call did not get in, from [`Refused::kind`] and [`Event::Rejected`](crate::Event::Rejected).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RefusalKind {
+    /// No permit was free for the call.
     Full,
+    /// The pool, or the caller's tokio runtime, has shut down.
     Closed,
+    /// The call was forecast to wait longer than [`max_wait`](crate::Config::max_wait).
+    WaitTooLong,
+    /// Too many calls whose callers have gone are waiting already. See
+    /// [`WhenAbandoned::Run`](crate::WhenAbandoned::Run).
+    TooManyAbandoned,
+    /// The call alone is larger than [`max_bytes`](crate::Config::max_bytes).
+    TooLarge {
+        /// The size that the call declared.
+        bytes: usize,
+        /// The pool's limit.
+        max_bytes: usize,
+    },
+    /// The caller is a task that would wait for itself. See [`TaskError::WouldDeadlock`].
+    WouldDeadlock,
+}
+
+impl fmt::Display for RefusalKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full => "the pool is full",
+            Self::Closed => "the pool or the caller's runtime has shut down",
+            Self::WaitTooLong => "the task would wait longer than the pool's max_wait",
+            Self::TooManyAbandoned => "too many tasks whose callers have gone wait for the pool",
+            Self::TooLarge { bytes, max_bytes } => {
+                return write!(
+                    f,
+                    "the task's {bytes} bytes are above the pool's max_bytes of {max_bytes}"
+                );
+            }
+            Self::WouldDeadlock => {
+                "the wait would never end: a task waited for a later task of its own serial key, \
+                 or for a worker state beyond the pool's limit"
+            }
+        })
+    }
 }
 
 /// A call that the pool did not accept. It holds the closure, which has not run.
@@ -27,25 +65,31 @@ pub(crate) enum Refusal {
 /// # Ok::<(), Box<dyn std::error::Error + Send + Sync>>(())
 /// ```
 pub struct Refused<F> {
-    reason: Refusal,
+    reason: RefusalKind,
     // Never locked: it makes the error `Sync` for a closure that is only `Send`.
     content: Mutex<F>,
 }
 
 impl<F> Refused<F> {
-    pub(crate) fn new(reason: Refusal, content: F) -> Self {
+    pub(crate) fn new(reason: RefusalKind, content: F) -> Self {
         let content = Mutex::new(content);
         Self { reason, content }
     }
 
-    /// No permit was free. A later call may get in.
+    /// Why the call did not get in.
+    pub fn kind(&self) -> RefusalKind {
+        self.reason
+    }
+
+    /// The pool is overloaded, and a later call may get in. The [kind](Self::kind) is `Full`,
+    /// `WaitTooLong` or `TooManyAbandoned`.
     pub fn is_full(&self) -> bool {
-        self.reason == Refusal::Full
+        matches!(self.reason.into(), TaskError::Rejected)
     }
 
     /// The pool, or the caller's tokio runtime, has shut down.
     pub fn is_closed(&self) -> bool {
-        self.reason == Refusal::Closed
+        self.reason == RefusalKind::Closed
     }
 
     /// Gives the closure back.
@@ -63,10 +107,7 @@ impl<F> fmt::Debug for Refused<F> {
 
 impl<F> fmt::Display for Refused<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.reason {
-            Refusal::Full => "the pool is full",
-            Refusal::Closed => "the pool or the caller's runtime has shut down",
-        })
+        fmt::Display::fmt(&self.reason, f)
     }
 }
 
@@ -76,6 +117,7 @@ impl<F> Error for Refused<F> {}
 ///
 /// With every variant but `Panicked`, the closure never started.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum TaskError {
     /// The closure, or the destructor of something it captured, panicked.
     ///
@@ -84,14 +126,25 @@ pub enum TaskError {
     Panicked(PanicPayload),
     /// It was aborted before it started.
     Aborted,
-    /// The pool was full, and its [`WhenFull`](crate::WhenFull) policy turned the task away.
+    /// The pool was overloaded and turned the task away: by its [`WhenFull`](crate::WhenFull)
+    /// policy, by [`max_wait`](crate::Config::max_wait), or because too many abandoned calls wait.
     Rejected,
     /// A newer task took its place under [`WhenFull::DropOldest`](crate::WhenFull::DropOldest).
     Displaced,
-    /// Its `start_within` or `cancel_after` time passed before it started.
+    /// Its `start_within` or `cancel_after` time, or the pool's `max_wait`, passed before it started.
     Expired,
     /// The pool, or the submitter's tokio runtime, shut down.
     ShutDown,
+    /// It alone is larger than [`max_bytes`](crate::Config::max_bytes).
+    TooLarge {
+        /// The size that the task declared.
+        bytes: usize,
+        /// The pool's limit.
+        max_bytes: usize,
+    },
+    /// It could never start: a running task waited for it, and it is a later task of that task's
+    /// own `serial` key, or needs a worker state beyond the pool's limit.
+    WouldDeadlock,
 }
 
 impl TaskError {
@@ -100,11 +153,15 @@ impl TaskError {
     }
 }
 
-impl From<Refusal> for TaskError {
-    fn from(reason: Refusal) -> Self {
+impl From<RefusalKind> for TaskError {
+    fn from(reason: RefusalKind) -> Self {
         match reason {
-            Refusal::Full => Self::Rejected,
-            Refusal::Closed => Self::ShutDown,
+            RefusalKind::Full | RefusalKind::WaitTooLong | RefusalKind::TooManyAbandoned => {
+                Self::Rejected
+            }
+            RefusalKind::TooLarge { bytes, max_bytes } => Self::TooLarge { bytes, max_bytes },
+            RefusalKind::WouldDeadlock => Self::WouldDeadlock,
+            RefusalKind::Closed => Self::ShutDown,
         }
     }
 }
@@ -135,6 +192,10 @@ impl fmt::Display for TaskError {
             Self::Displaced => "the task was displaced by a newer one",
             Self::Expired => "the task's deadline passed before it started",
             Self::ShutDown => "the pool or the runtime shut down before the task started",
+            &Self::TooLarge { bytes, max_bytes } => {
+                return fmt::Display::fmt(&RefusalKind::TooLarge { bytes, max_bytes }, f);
+            }
+            Self::WouldDeadlock => return fmt::Display::fmt(&RefusalKind::WouldDeadlock, f),
         })
     }
 }

@@ -55,9 +55,9 @@ mod unwind;
 pub use adapters::Map;
 #[cfg(feature = "tower")]
 pub use adapters::{BlockingService, ResponseFuture};
-pub use config::{Config, Growth, Load, WhenFull};
+pub use config::{Config, Growth, Load, WhenAbandoned, WhenFull};
 pub use engine::Worker;
-pub use error::{ConfigError, PanicPayload, Refused, TaskError};
+pub use error::{ConfigError, PanicPayload, RefusalKind, Refused, TaskError};
 pub use observe::{Event, Events, Histogram, RunningTask, State, Stats, TaskInfo, TaskReport};
 pub use pool::{
     AbortHandle, Builder, JoinHandle, Outcome, Permit, Pool, Reserve, Submit, TaskBuilder,

@@ -56,6 +56,28 @@ pub struct Config {
     /// What a new `spawn_bounded` or `submit` call meets when no permit is free.
     /// Default: [`WhenFull::Wait`].
     pub when_full: WhenFull,
+    /// What becomes of a `spawn_bounded` call that is polled and then dropped, as when its caller
+    /// times out. Default: [`WhenAbandoned::Run`].
+    pub when_abandoned: WhenAbandoned,
+    /// Whether tasks keep exact call order within a priority and tenant. By default a light task
+    /// may pass one that is held back only because the CPUs are full. Default: false.
+    pub strict_order: bool,
+    /// The bound as a time. A call that is forecast to wait longer for its start is refused at
+    /// once, and a `spawn_bounded` task that waits longer all the same is
+    /// [`Expired`](crate::TaskError::Expired). A call that can start now is never refused.
+    /// `spawn_blocking` is exempt, and `reserve` and the stream adapters wait. Default: none.
+    #[cfg_attr(
+        feature = "serde",
+        serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")
+    )]
+    pub max_wait: Option<Duration>,
+    /// The most bytes admitted at once. A task declares its size with `pool.task().bytes(..)`,
+    /// which counts from its admission to its end. Default: none.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub max_bytes: Option<usize>,
+    /// The most that one tenant may hold of the threads, the permits and the bytes, from 0 to 1.
+    /// A tenant may always hold one task, and calls with no tenant are exempt. Default: 1.
+    pub tenant_share: f64,
 }
 
 impl Default for Config {
@@ -68,6 +90,11 @@ impl Default for Config {
             core_timeout: false,
             growth: Growth::Adaptive,
             when_full: WhenFull::Wait,
+            when_abandoned: WhenAbandoned::Run,
+            strict_order: false,
+            max_wait: None,
+            max_bytes: None,
+            tenant_share: 1.0,
         }
     }
 }
@@ -80,14 +107,15 @@ impl Config {
     ///
     /// A value that cannot be read or is out of range. The message names the variable.
     pub fn from_env() -> Result<Self, ConfigError> {
-        Overrides::default().over_env()
+        Overrides::default().over_env().map(|(config, _)| config)
     }
 
     /// Checks the settings, as building or reconfiguring a pool does.
     ///
     /// # Errors
     ///
-    /// `max_threads` is 0, `core_threads` is above it, or a threshold is not between 0 and 1.
+    /// `max_threads` or `max_bytes` is 0, `core_threads` is above `max_threads`, or a threshold
+    /// or share is not between 0 and 1.
     pub fn validate(&self) -> Result<(), ConfigError> {
         let max = self.max_threads;
         if max == 0 {
@@ -97,6 +125,13 @@ impl Config {
         if let Some(core) = self.core_threads.filter(|&core| core > max) {
             let why = format!("must not be above max_threads = {max}");
             return Err(ConfigError::invalid("core_threads", core, why));
+        }
+        if self.max_bytes == Some(0) {
+            return Err(ConfigError::invalid("max_bytes", 0, "must be at least 1"));
+        }
+        if !(0.0..=1.0).contains(&self.tenant_share) {
+            let why = "must be between 0 and 1";
+            return Err(ConfigError::invalid("tenant_share", self.tenant_share, why));
         }
         match self.growth {
             Growth::Threshold(share) if !(0.0..=1.0).contains(&share) => {
@@ -125,6 +160,7 @@ impl Config {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
 pub enum Growth {
     /// Adds threads when workers are blocked, and not when they keep the CPUs full.
     ///
@@ -144,6 +180,7 @@ pub enum Growth {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
 pub enum WhenFull {
     /// It waits in line for a permit.
     #[default]
@@ -154,4 +191,21 @@ pub enum WhenFull {
     /// `spawn_blocking`, a permit or an adapter are spared. If displacing a task would not get the
     /// newcomer a permit, the newcomer is turned away.
     DropOldest,
+}
+
+/// What becomes of a `spawn_bounded` call that is polled and then dropped. The load on the pool
+/// makes no difference.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum WhenAbandoned {
+    /// Its task runs, as with tokio.
+    ///
+    /// The pool stays bounded by refusing new callers, who are there to hear it, once as many
+    /// abandoned calls wait as it has permits (at least 64), or their bytes reach `max_bytes`.
+    #[default]
+    Run,
+    /// Its task is aborted, as with `abort_on_drop`.
+    Abort,
 }

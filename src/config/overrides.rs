@@ -1,6 +1,6 @@
 //! Settings that somebody chose, in code or in the environment, as against the defaults.
 
-use super::{Config, Growth, WhenFull};
+use super::{Config, Growth, WhenAbandoned, WhenFull};
 use crate::error::ConfigError;
 use std::fmt::Display;
 use std::time::Duration;
@@ -14,6 +14,11 @@ pub(crate) struct Overrides {
     pub(crate) core_timeout: Option<bool>,
     pub(crate) growth: Option<Growth>,
     pub(crate) when_full: Option<WhenFull>,
+    pub(crate) when_abandoned: Option<WhenAbandoned>,
+    pub(crate) strict_order: Option<bool>,
+    pub(crate) max_wait: Option<Option<Duration>>,
+    pub(crate) max_bytes: Option<Option<usize>>,
+    pub(crate) tenant_share: Option<f64>,
 }
 
 impl From<Config> for Overrides {
@@ -26,6 +31,11 @@ impl From<Config> for Overrides {
             core_timeout: Some(config.core_timeout),
             growth: Some(config.growth),
             when_full: Some(config.when_full),
+            when_abandoned: Some(config.when_abandoned),
+            strict_order: Some(config.strict_order),
+            max_wait: Some(config.max_wait),
+            max_bytes: Some(config.max_bytes),
+            tenant_share: Some(config.tenant_share),
         }
     }
 }
@@ -40,11 +50,17 @@ impl Overrides {
             core_timeout: self.core_timeout.unwrap_or(base.core_timeout),
             growth: self.growth.unwrap_or(base.growth),
             when_full: self.when_full.unwrap_or(base.when_full),
+            when_abandoned: self.when_abandoned.unwrap_or(base.when_abandoned),
+            strict_order: self.strict_order.unwrap_or(base.strict_order),
+            max_wait: self.max_wait.unwrap_or(base.max_wait),
+            max_bytes: self.max_bytes.unwrap_or(base.max_bytes),
+            tenant_share: self.tenant_share.unwrap_or(base.tenant_share),
         }
     }
 
-    /// These settings, then the environment's, then the defaults; validated.
-    pub(crate) fn over_env(&self) -> Result<Config, ConfigError> {
+    /// These settings, then the environment's, then the defaults; validated. The flag says that
+    /// nobody chose `max_threads`.
+    pub(crate) fn over_env(&self) -> Result<(Config, bool), ConfigError> {
         let mut env = Environment::default();
         let from_env = Self {
             core_threads: env.read("CORE_THREADS", str::parse)?.map(Some),
@@ -54,10 +70,15 @@ impl Overrides {
             core_timeout: env.read("CORE_TIMEOUT", str::parse)?,
             growth: env.read("GROWTH", parse_growth)?,
             when_full: env.read("WHEN_FULL", parse_when_full)?,
+            when_abandoned: env.read("WHEN_ABANDONED", parse_when_abandoned)?,
+            strict_order: env.read("STRICT_ORDER", str::parse)?,
+            max_wait: env.read("MAX_WAIT", humantime::parse_duration)?.map(Some),
+            max_bytes: env.read("MAX_BYTES", str::parse)?.map(Some),
+            tenant_share: env.read("TENANT_SHARE", str::parse)?,
         };
         let config = self.over(from_env.over(Config::default()));
         match config.validate() {
-            Ok(()) => Ok(config),
+            Ok(()) => Ok((config, self.max_threads.or(from_env.max_threads).is_none())),
             Err(error) if env.seen.is_empty() => Err(error),
             Err(error) => {
                 let variables = env.seen.join(", ");
@@ -107,5 +128,13 @@ fn parse_when_full(text: &str) -> Result<WhenFull, &'static str> {
         "reject" => Ok(WhenFull::Reject),
         "drop_oldest" => Ok(WhenFull::DropOldest),
         _ => Err("expected `wait`, `reject` or `drop_oldest`"),
+    }
+}
+
+fn parse_when_abandoned(text: &str) -> Result<WhenAbandoned, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "run" => Ok(WhenAbandoned::Run),
+        "abort" => Ok(WhenAbandoned::Abort),
+        _ => Err("expected `run` or `abort`"),
     }
 }

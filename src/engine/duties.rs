@@ -1,6 +1,7 @@
 //! Does what the scheduler decided, with no lock held.
 
 use super::{Engine, discard};
+use crate::error::RefusalKind;
 use crate::observe::Event;
 use crate::sched::{Duties, Duty, Sighting, Suspects};
 use crate::task::{Flag, wake};
@@ -39,6 +40,7 @@ impl Engine {
                 name: task.header.name().map(str::to_owned),
                 location: task.header.location,
                 displaced,
+                reason: RefusalKind::Full,
             }),
             Duty::Emit(event) => self.emit(&event),
             Duty::Investigate(suspects) => self.investigate(&suspects),

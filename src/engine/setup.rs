@@ -26,6 +26,9 @@ pub(crate) struct Setup {
     pub(crate) hooks: Hooks,
     pub(crate) patience: Patience,
     pub(crate) cpus: usize,
+    /// This is the default pool, and neither code nor the environment chose its `max_threads`.
+    #[allow(dead_code)]
+    pub(crate) max_threads_unset: bool,
     /// Numbers the threads' names.
     pub(crate) launches: AtomicUsize,
 }

@@ -3,6 +3,7 @@
 use super::RunningTask;
 use crate::clock::{self, Nanos, SECOND};
 use crate::config::Config;
+use crate::error::RefusalKind;
 use crate::unwind::contain;
 use async_channel::{Receiver, Sender, TryRecvError};
 use futures_util::Stream;
@@ -27,7 +28,7 @@ pub enum Event {
     Saturated,
     /// After `Saturated`: nobody waits, and at least half of the permits are free again.
     Recovered,
-    /// A task was turned away or displaced because the pool was full. Also a warning.
+    /// A task was turned away or displaced. Also a warning.
     #[non_exhaustive]
     Rejected {
         /// The task's name.
@@ -36,6 +37,8 @@ pub enum Event {
         location: &'static Location<'static>,
         /// Whether it had been queued, and lost its place to a newer task.
         displaced: bool,
+        /// Why. For a displaced task it is `Full`.
+        reason: RefusalKind,
     },
     /// A thread started.
     #[non_exhaustive]
@@ -203,11 +206,13 @@ fn warn(pool: &str, event: &Event, suppressed: u64) {
             name,
             location,
             displaced,
+            reason,
         } => warn!(
             task.name = name.as_deref(),
             %location,
             displaced,
-            "the pool is full and turned a task away"
+            ?reason,
+            "a task was turned away: {reason}"
         ),
         Event::ThreadRefused(error) => warn!(%error, "could not create a thread"),
         Event::LongRunning(task) => warn!(%task, "a task is running for a long time"),

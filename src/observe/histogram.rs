@@ -91,6 +91,14 @@ impl Histogram {
         middles.zip(self.counts.iter().copied())
     }
 
+    /// Adds one time, for a writer that has the histogram to itself.
+    #[allow(dead_code)]
+    pub(crate) fn record(&mut self, nanos: u64) {
+        self.counts[bucket_of(nanos)] += 1;
+        self.total += u128::from(nanos);
+        self.max = self.max.max(nanos);
+    }
+
     fn add(&mut self, tally: &Tally) {
         for (sum, count) in self.counts.iter_mut().zip(&tally.counts) {
             *sum += count.load(Relaxed);

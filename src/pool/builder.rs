@@ -2,7 +2,7 @@
 
 use super::{Owner, Ownership, Pool, global};
 use crate::clock;
-use crate::config::{self, Config, Growth, Overrides, WhenFull};
+use crate::config::{self, Config, Growth, Overrides, WhenAbandoned, WhenFull};
 use crate::engine::{Engine, Hooks, Setup, Worker};
 use crate::error::ConfigError;
 use crate::observe::{TaskInfo, TaskReport};
@@ -87,6 +87,36 @@ impl Builder {
     /// Sets [`Config::when_full`].
     pub fn when_full(mut self, policy: WhenFull) -> Self {
         self.settings.when_full = Some(policy);
+        self
+    }
+
+    /// Sets [`Config::when_abandoned`].
+    pub fn when_abandoned(mut self, policy: WhenAbandoned) -> Self {
+        self.settings.when_abandoned = Some(policy);
+        self
+    }
+
+    /// Sets [`Config::strict_order`].
+    pub fn strict_order(mut self, enabled: bool) -> Self {
+        self.settings.strict_order = Some(enabled);
+        self
+    }
+
+    /// Sets [`Config::max_wait`].
+    pub fn max_wait(mut self, time: Duration) -> Self {
+        self.settings.max_wait = Some(Some(time));
+        self
+    }
+
+    /// Sets [`Config::max_bytes`].
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_bytes = Some(Some(bytes));
+        self
+    }
+
+    /// Sets [`Config::tenant_share`].
+    pub fn tenant_share(mut self, share: f64) -> Self {
+        self.settings.tenant_share = Some(share);
         self
     }
 
@@ -192,7 +222,7 @@ impl Builder {
     pub fn build(self) -> Result<Pool, ConfigError> {
         let config = self.settings.over(Config::default());
         config.validate()?;
-        let (engine, start) = self.assemble(config, "pool")?;
+        let (engine, start) = self.assemble(config, "pool", false)?;
         let pool = Pool(Ownership::Shared(Arc::new(Owner(engine))));
         start(&pool);
         Ok(pool)
@@ -206,8 +236,8 @@ impl Builder {
     /// Those of [`build`](Self::build) and [`Config::from_env`], or the default pool exists already,
     /// because it was installed or used before.
     pub fn build_global(self) -> Result<(), ConfigError> {
-        let config = self.settings.over_env()?;
-        let (engine, start) = self.assemble(config, "default")?;
+        let (config, max_threads_unset) = self.settings.over_env()?;
+        let (engine, start) = self.assemble(config, "default", max_threads_unset)?;
         start(global::install(engine)?);
         Ok(())
     }
@@ -217,6 +247,7 @@ impl Builder {
         self,
         config: Config,
         default_name: &str,
+        max_threads_unset: bool,
     ) -> Result<(Arc<Engine>, impl FnOnce(&Pool) + use<>), ConfigError> {
         let name = self.name.unwrap_or_else(|| default_name.to_owned());
         if name.contains('\0') {
@@ -232,6 +263,7 @@ impl Builder {
             hooks: self.hooks,
             patience: self.patience,
             cpus: self.cpus.unwrap_or_else(config::cpus),
+            max_threads_unset,
             launches: 0.into(),
         };
         let (prestart, token) = (self.prestart, self.shutdown_token);

@@ -3,7 +3,7 @@
 use super::EngineRef;
 use super::{Call, JoinHandle, Pool};
 use crate::clock;
-use crate::error::{Refusal, Refused};
+use crate::error::{RefusalKind, Refused};
 use crate::sched::Entry;
 use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef};
 use std::fmt;
@@ -120,7 +120,7 @@ impl Claim {
         &mut self,
         kind: Kind,
         waker: &Waker,
-    ) -> Poll<Result<Option<TaskId>, Refusal>> {
+    ) -> Poll<Result<Option<TaskId>, RefusalKind>> {
         let engine = self.pool.engine();
         let waiter = match &self.waiter {
             Some(waiter) => waiter,
@@ -141,7 +141,7 @@ impl Claim {
         Poll::Ready(if admitted {
             Ok(Some(id))
         } else {
-            Err(Refusal::Closed)
+            Err(RefusalKind::Closed)
         })
     }
 

@@ -4,7 +4,7 @@ use super::EngineRef;
 use super::handle::{JoinHandle, OnDrop};
 use super::prompt::Prompt;
 use crate::engine::discard;
-use crate::error::{Refusal, Refused};
+use crate::error::{RefusalKind, Refused};
 use crate::sched::Entry;
 use crate::task::{Cell, Flag, Header, Kind, Options, TaskId};
 
@@ -109,7 +109,7 @@ where
     pub(super) fn into_result(self) -> Result<JoinHandle<R>, Refused<F>> {
         let reason = match self.entry {
             Entry::Refused(reason) => reason,
-            Entry::Waiting if self.cell.header.has(Flag::REFUSED) => Refusal::Closed,
+            Entry::Waiting if self.cell.header.has(Flag::REFUSED) => RefusalKind::Closed,
             _ => return Ok(self.into_handle()),
         };
         Err(Refused::new(reason, self.cell.take_closure()))

@@ -4,7 +4,7 @@ use super::line::{Slot, Ticket};
 use super::{Duty, Scheduler};
 use crate::clock::Nanos;
 use crate::config::WhenFull;
-use crate::error::{Refusal, TaskError};
+use crate::error::{RefusalKind, TaskError};
 use crate::observe::{Event, State};
 use crate::task::{Flag, Header, Kind, TaskId, TaskRef};
 
@@ -14,7 +14,7 @@ pub(crate) enum Entry {
     Admitted,
     Waiting,
     /// It is counted, but the caller still has its closure to deal with.
-    Refused(Refusal),
+    Refused(RefusalKind),
 }
 
 impl Scheduler {
@@ -51,7 +51,7 @@ impl Scheduler {
                 true => self.counts.rejected += 1,
                 false => self.counts.cancelled += 1,
             }
-            return Entry::Refused(Refusal::Closed);
+            return Entry::Refused(RefusalKind::Closed);
         }
         if kind == Kind::Permitted || self.free_permits() > 0 {
             self.enqueue(task, true);
@@ -73,7 +73,7 @@ impl Scheduler {
             self.counts.rejected += 1;
             let displaced = false;
             self.duties.push(Duty::ReportRejection { task, displaced });
-            Entry::Refused(Refusal::Full)
+            Entry::Refused(RefusalKind::Full)
         }
     }
 
@@ -116,7 +116,7 @@ impl Scheduler {
     ) -> Entry {
         self.watch.note_activity(now);
         if !self.accepts(from_worker) {
-            return Entry::Refused(Refusal::Closed);
+            return Entry::Refused(RefusalKind::Closed);
         }
         if self.free_permits() > 0 {
             self.reserved += usize::from(kind == Kind::Reservation);
@@ -124,7 +124,7 @@ impl Scheduler {
         }
         self.note_saturation();
         let Some(waiter) = waiter else {
-            return Entry::Refused(Refusal::Full);
+            return Entry::Refused(RefusalKind::Full);
         };
         self.enqueue(waiter, false);
         Entry::Waiting

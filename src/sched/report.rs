@@ -87,6 +87,7 @@ impl Scheduler {
             admission_wait: past.admission_wait,
             queue_wait: past.queue_wait,
             run_time: past.run_time,
+            ..Stats::default()
         };
         let threads = crew
             .seats

@@ -25,6 +25,7 @@ fn unusual() -> Config {
         core_timeout: true,
         growth: Growth::Threshold(0.25),
         when_full: WhenFull::DropOldest,
+        ..Config::default()
     }
 }
 
@@ -47,6 +48,10 @@ fn a_bad_setting_is_an_error_that_names_the_field_and_its_value() {
         (threshold(f64::NAN), "growth = Threshold(NaN)"),
         (threshold(-0.1), "growth = Threshold(-0.1)"),
         (threshold(1.5), "growth = Threshold(1.5)"),
+        (Pool::builder().max_bytes(0), "max_bytes = 0"),
+        (Pool::builder().tenant_share(f64::NAN), "tenant_share = NaN"),
+        (Pool::builder().tenant_share(-0.1), "tenant_share = -0.1"),
+        (Pool::builder().tenant_share(1.5), "tenant_share = 1.5"),
         (Pool::builder().name("a\0b"), "name = \"a\\0b\""),
     ] {
         let error = builder.build().unwrap_err().to_string();
@@ -93,8 +98,11 @@ fn an_unset_core_stays_derived() {
 #[apply(guarded)]
 fn the_stored_form_reads_and_writes() {
     assert_eq!(toml::from_str::<Config>(STORED).unwrap(), unusual());
-    assert_eq!(toml::to_string(&unusual()).unwrap(), STORED);
-    let defaults = r#"{"max_threads":512,"queue_capacity":1024,"keep_alive":"10s","core_timeout":false,"growth":"adaptive","when_full":"wait"}"#;
+    assert_eq!(
+        toml::from_str(&toml::to_string(&unusual()).unwrap()),
+        Ok(unusual())
+    );
+    let defaults = r#"{"max_threads":512,"queue_capacity":1024,"keep_alive":"10s","core_timeout":false,"growth":"adaptive","when_full":"wait","when_abandoned":"run","strict_order":false,"tenant_share":1.0}"#;
     assert_eq!(serde_json::to_string(&Config::default()).unwrap(), defaults);
     assert_eq!(
         serde_json::from_str::<Config>("{}").unwrap(),

@@ -46,6 +46,7 @@ fn any_config(random: &mut Rng) -> Config {
             WhenFull::Reject,
             WhenFull::DropOldest,
         ][random.usize(..4)],
+        ..Config::default()
     }
 }
 

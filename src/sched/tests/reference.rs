@@ -1,7 +1,7 @@
 //! The contract of admission and order, written as simply as it can be.
 
 use crate::config::{Config, WhenFull};
-use crate::error::Refusal;
+use crate::error::RefusalKind;
 use crate::observe::State;
 use crate::sched::Entry;
 use crate::task::{Kind, TaskId};
@@ -60,7 +60,7 @@ impl Reference {
         {
             self.rejected += u64::from(matches!(kind, Submit | TrySubmit));
             self.cancelled += u64::from(matches!(kind, Bounded | Blocking | Permitted | Adapted));
-            return Entry::Refused(Refusal::Closed);
+            return Entry::Refused(RefusalKind::Closed);
         }
         if kind == Permitted || self.free() > 0 {
             self.admit(id, kind);
@@ -80,7 +80,7 @@ impl Reference {
             }
             (TrySubmit, ..) | (Bounded | Submit, WhenFull::Reject | WhenFull::DropOldest, _) => {
                 self.rejected += 1;
-                Entry::Refused(Refusal::Full)
+                Entry::Refused(RefusalKind::Full)
             }
             _ => {
                 self.waiting.push_back((id, kind));
