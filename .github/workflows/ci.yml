@@ -36,4 +36,4 @@ jobs:
       - run: |
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
           rustup toolchain install "$version" --profile minimal
-          cargo "+$version" check --all-features
+          cargo "+$version" check -p spawn-bounded --all-features

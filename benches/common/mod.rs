@@ -60,6 +60,8 @@ pub fn child(run: &impl Serialize, pinned: bool) -> Command {
         command.args(["-c", "0"]).arg(program);
     }
     command.env(RUN, serde_json::to_string(run).unwrap());
+    // Some workloads read the repository's own files.
+    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     command.stderr(Stdio::inherit());
     command
 }

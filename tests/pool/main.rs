@@ -10,7 +10,6 @@ mod drop_in;
 mod events;
 mod growth;
 mod hooks;
-mod metrics;
 mod nested;
 mod no_threads;
 mod order;

@@ -1,113 +1,15 @@
-//! Runs the examples as a user would. `cargo test` builds them.
+//! Runs the service as a user would.
 
+#[path = "../../tests/examples/launch.rs"]
+mod launch;
+
+use launch::{example, unless_it_hangs};
 use reqwest::StatusCode;
 use std::path::Path;
-use std::process::{Output, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
-
-#[cfg(unix)]
-const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
-
-fn example(name: &str, folder: &Path) -> Command {
-    let test_binary = std::env::current_exe().unwrap();
-    let mut command = Command::new(
-        test_binary
-            .ancestors()
-            .nth(2)
-            .unwrap()
-            .join("examples")
-            .join(name),
-    );
-    command.current_dir(folder).kill_on_drop(true);
-    command
-}
-
-async fn unless_it_hangs<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(180), future)
-        .await
-        .expect("the test hangs")
-}
-
-async fn output_of(command: &mut Command) -> Output {
-    unless_it_hangs(command.output())
-        .await
-        .expect("the example is not built")
-}
-
-#[cfg(unix)]
-#[tokio::test]
-async fn checksum_prints_sha256sums_lines_for_regular_files() {
-    let folder = tempfile::tempdir().unwrap();
-    for name in [
-        "plain",
-        "a\nb\\c",
-        "deep/target/kept",
-        "target/skipped",
-        ".git/skipped",
-    ] {
-        let path = folder.path().join(name);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, "abc").unwrap();
-    }
-    std::os::unix::fs::symlink("plain", folder.path().join("link")).unwrap();
-
-    let output = output_of(&mut example("checksum", folder.path())).await;
-    let mut lines: Vec<&str> = std::str::from_utf8(&output.stdout)
-        .unwrap()
-        .lines()
-        .collect();
-    lines.sort_unstable();
-    let expected = [
-        format!("\\{ABC}  ./a\\nb\\\\c"),
-        format!("{ABC}  ./deep/target/kept"),
-        format!("{ABC}  ./plain"),
-    ];
-    assert_eq!(lines, expected);
-    assert!(output.status.success() && output.stderr.is_empty());
-
-    let output = output_of(example("checksum", folder.path()).arg("target")).await;
-    assert_eq!(output.stdout, format!("{ABC}  target/skipped\n").as_bytes());
-    let output = output_of(example("checksum", folder.path()).arg("missing")).await;
-    assert!(
-        !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("missing")
-    );
-}
-
-/// Permissions do not stop root, but a path that is too long to open stops anyone.
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn checksum_reports_an_unreadable_file_and_goes_on() {
-    let folder = tempfile::tempdir().unwrap();
-    let long_name = "n".repeat(250);
-    for name in ["a", &long_name, "z"] {
-        std::fs::write(folder.path().join(name), "abc").unwrap();
-    }
-    let output = output_of(example("checksum", folder.path()).arg("./".repeat(1_950))).await;
-    assert_eq!(
-        String::from_utf8_lossy(&output.stdout).matches(ABC).count(),
-        2
-    );
-    assert!(
-        output.status.code() == Some(1)
-            && String::from_utf8_lossy(&output.stderr).contains(&long_name)
-    );
-}
-
-#[tokio::test]
-async fn resize_prints_its_way_there_and_back() {
-    let output = output_of(&mut example("resize", Path::new("."))).await;
-    let text = String::from_utf8(output.stdout).unwrap();
-    assert_eq!(
-        [
-            text.matches("10   15     20 |").count(),
-            text.matches("20   20    100 |").count()
-        ],
-        [8, 4]
-    );
-    assert!(output.status.success());
-}
+use tokio::process::Child;
 
 struct Service {
     process: Child,
@@ -251,7 +153,7 @@ async fn the_service_drains_on_a_signal_and_keeps_its_users() {
                     .await;
                 let id = service.process.id().unwrap().to_string();
                 assert!(
-                    Command::new("kill")
+                    tokio::process::Command::new("kill")
                         .args([signal, &id])
                         .status()
                         .await

@@ -1,5 +1,9 @@
 //! The `metrics` feature.
 
+#[allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+#[path = "../../pool/support.rs"]
+mod support;
+
 use crate::support::*;
 use metrics_exporter_prometheus::PrometheusBuilder;
 
@@ -35,7 +39,7 @@ async fn the_series_follow_the_pool_even_if_the_recorder_comes_later() {
     });
     assert!(!recorder.render().contains("not a label"));
 
-    let manual = include_str!("../../docs/observability.md");
+    let manual = include_str!("../../../docs/observability.md");
     for line in recorder
         .render()
         .lines()

@@ -6,7 +6,7 @@
 
 use anyhow::Context;
 use clap::Parser;
-use futures::{StreamExt, stream};
+use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
 use spawn_bounded::{Pool, spawn_blocking};
