@@ -12,7 +12,7 @@ macro_rules! pages {
     )*};
 }
 
-pages!(migrating configuring overload shutdown observability);
+pages!(migrating configuring overload shutdown observability adapters);
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

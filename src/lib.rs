@@ -29,6 +29,7 @@
 //! |---|---|
 //! | `serde` | `Serialize` and `Deserialize` for [`Config`] |
 //! | `metrics` | `spawn_bounded_*` series on the `metrics` facade |
+//! | `os-priority` | `Builder::low_os_priority`, for a pool of background work |
 //! | `tower` | `Pool::service`, a tower `Service` around a blocking function |
 
 #![forbid(unsafe_code)]
@@ -52,9 +53,12 @@ mod sync;
 mod task;
 mod unwind;
 
-pub use adapters::Map;
 #[cfg(feature = "tower")]
 pub use adapters::{BlockingService, ResponseFuture};
+pub use adapters::{
+    Map, SendError, StateError, StatefulHandle, StatefulPermit, StatefulPool, StatefulTask,
+    StreamError, StreamSender, StreamWriter, TaskStream,
+};
 pub use config::{Config, Growth, Load, WhenAbandoned, WhenFull};
 pub use engine::Worker;
 pub use error::{ConfigError, PanicPayload, RefusalKind, Refused, TaskError};

@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::sched::{Entry, Forecast, Scheduler, Wakes};
 use crate::sync::Ordering::Relaxed;
-use crate::task::{Flag, Header, Kind, Task, TaskId, TaskRef};
+use crate::task::{Flag, Header, Kind, Task, TaskId, TaskRef, current, wake};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -46,6 +46,7 @@ impl Engine {
     pub(crate) fn abort(self: &Arc<Self>, task: &Header) {
         if !task.has(Flag::DONE) {
             self.change(|scheduler, _| scheduler.abort(task));
+            wake(current::take_cancel_waker(task));
         }
     }
 

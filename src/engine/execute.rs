@@ -5,7 +5,7 @@ use crate::clock::{self, Nanos};
 use crate::error::TaskError;
 use crate::observe::{TaskInfo, TaskReport};
 use crate::sched::Ended;
-use crate::task::{Shown, Task, wake};
+use crate::task::{Shown, Task, current, wake};
 use crate::unwind::contain;
 
 use std::time::Duration;
@@ -32,6 +32,7 @@ pub(crate) fn execute(task: &Task, hooks: &Hooks, admitted_at: Nanos, mut starte
     }
 
     let panicked = task.body.call(header);
+    contain(|| drop(current::take_cancel_waker(header)));
     let mut now = clock::now();
     let ran = now.saturating_sub(started);
 

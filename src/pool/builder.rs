@@ -35,6 +35,8 @@ pub struct Builder {
     name: Option<String>,
     stack_size: Option<usize>,
     prestart: bool,
+    #[cfg(feature = "os-priority")]
+    low_os_priority: bool,
     hooks: Hooks,
     patience: Patience,
     shutdown_token: Option<CancellationToken>,
@@ -139,6 +141,15 @@ impl Builder {
         self
     }
 
+    /// Gives the workers the OS's lowest ordinary priority, so that their work yields the CPUs to
+    /// the rest of the program. That is a nice value of 19 on Linux, where a thread that a task
+    /// starts inherits it. A refusal by the OS is logged as a warning. Default: false.
+    #[cfg(feature = "os-priority")]
+    pub fn low_os_priority(mut self, enabled: bool) -> Self {
+        self.low_os_priority = enabled;
+        self
+    }
+
     /// Runs on each new worker thread before its first task.
     pub fn on_thread_start(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         self.hooks.on_thread_start = Some(Box::new(hook));
@@ -149,6 +160,24 @@ impl Builder {
     pub fn on_thread_stop(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         self.hooks.on_thread_stop = Some(Box::new(hook));
         self
+    }
+
+    /// Runs `start` and `stop` on each worker, each just before the user's hook of that kind.
+    pub(crate) fn add_thread_hooks(
+        mut self,
+        start: impl Fn() + Send + Sync + 'static,
+        stop: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
+        let then_start = self.hooks.on_thread_start.take();
+        let then_stop = self.hooks.on_thread_stop.take();
+        self.on_thread_start(move || {
+            start();
+            then_start.iter().for_each(|hook| hook());
+        })
+        .on_thread_stop(move || {
+            stop();
+            then_stop.iter().for_each(|hook| hook());
+        })
     }
 
     /// Runs on the worker just before each task, inside the task's span.
@@ -244,11 +273,15 @@ impl Builder {
 
     /// Gives the engine and the step that starts its pool, which runs user code that may use it.
     fn assemble(
-        self,
+        #[allow(unused_mut, reason = "a feature changes it")] mut self,
         config: Config,
         default_name: &str,
         max_threads_unset: bool,
     ) -> Result<(Arc<Engine>, impl FnOnce(&Pool) + use<>), ConfigError> {
+        #[cfg(feature = "os-priority")]
+        if self.low_os_priority {
+            self = self.add_thread_hooks(crate::adapters::os_priority::lower, || ());
+        }
         let name = self.name.unwrap_or_else(|| default_name.to_owned());
         if name.contains('\0') {
             let why = "a thread's name cannot hold a NUL";

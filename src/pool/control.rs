@@ -64,6 +64,7 @@ impl Pool {
         let unstarted = self
             .engine()
             .change(|scheduler, _| scheduler.shutdown_now());
+        crate::task::current::wake_halted();
         unstarted.into_iter().map(UnstartedTask::new).collect()
     }
 

@@ -1,10 +1,14 @@
 //! The task that this thread is running.
 
-use super::TaskRef;
+use super::{Flag, Header, TaskId, TaskRef, wake};
+use crate::clock;
 use crate::sync::local;
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+use std::time::Instant;
 
 /// Raised by `shutdown_now`, for whatever a worker is running.
 pub(crate) type Halt = Arc<AtomicBool>;
@@ -47,6 +51,60 @@ pub fn is_cancelled() -> bool {
     };
     let inner = INNER.try_with(check).ok().flatten();
     inner.or_else(|| ON_WORKER.try_with(check).ok()?) == Some(true)
+}
+
+fn running_task() -> Option<TaskRef> {
+    let get = |slot: &RefCell<Option<TaskRef>>| slot.borrow().clone();
+    let inner = INNER.try_with(get).ok().flatten();
+    inner.or_else(|| ON_WORKER.try_with(get).ok()?)
+}
+
+/// When the running task's `cancel_after` time comes, if it has one.
+pub(crate) fn cancel_deadline() -> Option<Instant> {
+    let at = running_task()?.header.cancel_at()?;
+    // Our clock is read first, so that the deadline is never early.
+    let time_left = clock::between(clock::now(), at);
+    Instant::now().checked_add(time_left)
+}
+
+type CancelWakers = BTreeMap<TaskId, (Waker, Option<Halt>)>;
+
+/// The wakers of [`wake_on_cancel`]. They are kept apart, so that a plain task has no room for one.
+fn cancel_wakers() -> MutexGuard<'static, CancelWakers> {
+    static WAKERS: Mutex<CancelWakers> = Mutex::new(BTreeMap::new());
+    WAKERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Has `waker` woken, with no pool lock held, when the running task is aborted or its pool halts,
+/// and at once if the task is cancelled already. Nothing else wakes it. A task has one such waker.
+pub(crate) fn wake_on_cancel(waker: &Waker) {
+    let Some(task) = running_task() else {
+        return;
+    };
+    let entry = (waker.clone(), HALT.with(|halt| halt.borrow().clone()));
+    let _replaced = cancel_wakers().insert(task.header.id, entry);
+    task.header.raise(Flag::HAS_CANCEL_WAKER);
+    if is_cancelled() {
+        wake(take_cancel_waker(&task.header));
+    }
+}
+
+/// For whoever has cancelled `task`, and for its end.
+#[inline]
+pub(crate) fn take_cancel_waker(task: &Header) -> Option<Waker> {
+    // The models leave no such waker, and each look would multiply their schedules.
+    if cfg!(spawn_bounded_loom) || !task.has(Flag::HAS_CANCEL_WAKER) {
+        return None;
+    }
+    Some(cancel_wakers().remove(&task.id)?.0)
+}
+
+/// For whoever has halted a pool.
+pub(crate) fn wake_halted() {
+    let is_raised = |halt: &Option<Halt>| halt.as_ref().is_some_and(|halt| halt.load(Acquire));
+    let halted = |(waker, halt): &(Waker, _)| is_raised(halt).then(|| waker.clone());
+    let wakers: Vec<_> = cancel_wakers().values().map(halted).collect();
+    wakers.into_iter().for_each(wake);
 }
 
 /// Has `halt` speak for the tasks that this thread runs during `body`.

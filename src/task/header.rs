@@ -66,6 +66,8 @@ impl Flag {
     pub(crate) const CANCELLED: Self = Self(1 << 4);
     /// Nobody will take the outcome.
     pub(crate) const LEFT: Self = Self(1 << 5);
+    /// Its closure has left a waker for its cancellation.
+    pub(crate) const HAS_CANCEL_WAKER: Self = Self(1 << 6);
     /// The wait for admission is over, one way or another.
     pub(crate) const ANSWERED: Self = Self(Self::DONE.0 | Self::ADMITTED.0 | Self::REFUSED.0);
 
@@ -219,9 +221,11 @@ impl Header {
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {
-        let overdue =
-            |extras: &Extras| extras.cancel_at != NEVER && clock::now() >= extras.cancel_at;
-        self.has(Flag::CANCELLED) || self.extras.as_deref().is_some_and(overdue)
+        self.has(Flag::CANCELLED) || self.cancel_at().is_some_and(|at| clock::now() >= at)
+    }
+
+    pub(crate) fn cancel_at(&self) -> Option<Nanos> {
+        Some(self.extras.as_ref()?.cancel_at).filter(|&at| at != NEVER)
     }
 
     #[inline]
