@@ -254,3 +254,33 @@ impl fmt::Display for ConfigError {
 }
 
 impl Error for ConfigError {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_overload_counts_as_full() {
+        use RefusalKind::*;
+        let too_large = TooLarge {
+            bytes: 11,
+            max_bytes: 7,
+        };
+        let kinds = [
+            Full,
+            WaitTooLong,
+            TooManyAbandoned,
+            Closed,
+            too_large,
+            WouldDeadlock,
+        ];
+        let is_full = kinds.map(|kind| Refused::new(kind, ()).is_full());
+        assert_eq!(is_full, [true, true, true, false, false, false]);
+
+        let message = TaskError::from(Refused::new(too_large, ())).to_string();
+        assert_eq!(
+            message,
+            "the task's 11 bytes are above the pool's max_bytes of 7"
+        );
+    }
+}

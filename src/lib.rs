@@ -27,7 +27,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `serde` | `Serialize` and `Deserialize` for [`Config`] |
+//! | `serde` | `Serialize` and `Deserialize` for [`Config`] and [`ConfigPatch`]; `Serialize` for [`Stats`] |
 //! | `metrics` | `spawn_bounded_*` series on the `metrics` facade |
 //! | `os-priority` | `Builder::low_os_priority`, for a pool of background work |
 //! | `tower` | `Pool::service`, a tower `Service` around a blocking function |
@@ -59,7 +59,7 @@ pub use adapters::{
     Map, SendError, StateError, StatefulHandle, StatefulPermit, StatefulPool, StatefulTask,
     StreamError, StreamSender, StreamWriter, TaskStream,
 };
-pub use config::{Config, Growth, Load, WhenAbandoned, WhenFull};
+pub use config::{Config, ConfigPatch, Growth, Load, WhenAbandoned, WhenFull};
 pub use engine::Worker;
 pub use error::{ConfigError, PanicPayload, RefusalKind, Refused, TaskError};
 pub use observe::{Event, Events, Histogram, RunningTask, State, Stats, TaskInfo, TaskReport};

@@ -98,7 +98,7 @@ fn print(
 #[tokio::main]
 async fn main() -> anyhow::Result<ExitCode> {
     let Args { dir } = Args::parse();
-    // Makes a bad `SPAWN_BOUNDED_*` variable an error instead of a panic.
+    // Makes a bad `SPAWN_BOUNDED_*` variable stop the program.
     Pool::builder().build_global()?;
     let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
         "{wide_bar} {pos}/{len} files",

@@ -2,7 +2,7 @@
 
 use crate::api::Offload;
 use anyhow::Context;
-use spawn_bounded::{Config, Pool, TaskError, WhenFull};
+use spawn_bounded::{Config, ConfigPatch, Pool, TaskError, WhenFull};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
@@ -79,15 +79,13 @@ impl Offload for Pools {
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
-    hashing: toml::Table,
-    database: toml::Table,
+    hashing: ConfigPatch,
+    database: ConfigPatch,
 }
 
 /// Keys that the section leaves out keep this service's defaults, not the crate's.
-fn overlay(section: toml::Table, defaults: Config) -> anyhow::Result<Config> {
-    let mut table = toml::Table::try_from(defaults)?;
-    table.extend(section);
-    let config: Config = table.try_into()?;
+fn overlay(section: ConfigPatch, mut config: Config) -> anyhow::Result<Config> {
+    section.apply(&mut config);
     config.validate()?;
     Ok(config)
 }

@@ -1,12 +1,18 @@
 //! The settings that can change while a pool runs.
 
-mod overrides;
+mod declare;
+mod environment;
+mod parse;
+mod setting;
 mod sizing;
+#[cfg(feature = "serde")]
+mod stored;
 
-pub(crate) use overrides::Overrides;
+pub(crate) use environment::{Environment, report_bad_variable};
 pub use sizing::Load;
 
 use crate::error::ConfigError;
+use setting::Setting;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -17,97 +23,98 @@ pub(crate) fn cpus() -> usize {
     *CPUS
 }
 
-/// A pool's limits and policies. [`Pool::reconfigure`](crate::Pool::reconfigure) changes any of
-/// them live.
-///
-/// At most `max_threads + queue_capacity` tasks are admitted and unfinished at a time.
-///
-/// ```
-/// use spawn_bounded::{Config, Pool};
-///
-/// let config = Config { max_threads: 8, queue_capacity: 100, ..Config::default() };
-/// let pool = Pool::builder().config(config).build()?;
-/// assert_eq!(pool.config().max_threads, 8);
-/// # Ok::<(), spawn_bounded::ConfigError>(())
-/// ```
-///
-/// With the `serde` feature it can be stored and loaded. Missing keys take their defaults, an
-/// unknown key is an error, and `keep_alive` is written like `"10s"`. The values are checked when
-/// they reach a pool, or by [`validate`](Self::validate).
-#[derive(Clone, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(default, deny_unknown_fields))]
-pub struct Config {
-    /// Threads that are started on demand and then kept. The default, `None`, stands for the
-    /// number of CPUs, at most `max_threads`, and so is valid on every machine.
-    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
-    pub core_threads: Option<usize>,
-    /// The most tasks that run at once. Default: 512, as in tokio.
-    pub max_threads: usize,
-    /// Tasks admitted beyond `max_threads`. Default: 1024. May be 0.
-    pub queue_capacity: usize,
-    /// How long a thread above `core_threads` idles before it is retired. Default: 10 s.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
-    pub keep_alive: Duration,
-    /// Whether core threads are retired after `keep_alive` too. Default: false.
-    pub core_timeout: bool,
-    /// When to go above `core_threads`. Default: [`Growth::Adaptive`].
-    pub growth: Growth,
-    /// What a new `spawn_bounded` or `submit` call meets when no permit is free.
-    /// Default: [`WhenFull::Wait`].
-    pub when_full: WhenFull,
-    /// What becomes of a `spawn_bounded` call that is polled and then dropped, as when its caller
-    /// times out. Default: [`WhenAbandoned::Run`].
-    pub when_abandoned: WhenAbandoned,
-    /// Whether tasks keep exact call order within a priority and tenant. By default a light task
-    /// may pass one that is held back only because the CPUs are full. Default: false.
-    pub strict_order: bool,
-    /// The bound as a time. A call that is forecast to wait longer for its start is refused at
-    /// once, and a `spawn_bounded` task that waits longer all the same is
-    /// [`Expired`](crate::TaskError::Expired). A call that can start now is never refused.
-    /// `spawn_blocking` is exempt, and `reserve` and the stream adapters wait. Default: none.
-    #[cfg_attr(
-        feature = "serde",
-        serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")
-    )]
-    pub max_wait: Option<Duration>,
-    /// The most bytes admitted at once. A task declares its size with `pool.task().bytes(..)`,
-    /// which counts from its admission to its end. Default: none.
-    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
-    pub max_bytes: Option<usize>,
-    /// The most that one tenant may hold of the threads, the permits and the bytes, from 0 to 1.
-    /// A tenant may always hold one task, and calls with no tenant are exempt. Default: 1.
-    pub tenant_share: f64,
+declare::settings! {
+    /// A pool's limits and policies. [`Pool::reconfigure`](crate::Pool::reconfigure) changes any of
+    /// them live.
+    ///
+    /// At most `max_threads + queue_capacity` tasks are admitted and unfinished at a time.
+    ///
+    /// ```
+    /// use spawn_bounded::{Config, Pool};
+    ///
+    /// let config = Config { max_threads: 8, queue_capacity: 100, ..Config::default() };
+    /// let pool = Pool::builder().config(config).build()?;
+    /// assert_eq!(pool.config().max_threads, 8);
+    /// # Ok::<(), spawn_bounded::ConfigError>(())
+    /// ```
+    ///
+    /// With the `serde` feature it can be stored and loaded. Missing keys take their defaults, an
+    /// unknown key is an error, and `keep_alive` is written like `"10s"`. The values are checked when
+    /// they reach a pool, or by [`validate`](Self::validate). To change only the keys that a file
+    /// names, load it as a [`ConfigPatch`].
+    pub struct Config {
+        /// Threads that are started on demand and then kept. The default, `None`, stands for the
+        /// number of CPUs, at most `max_threads`, and so is valid on every machine.
+        core_threads: Option<usize> = None => parse::count_or_auto,
+        /// The most tasks that run at once. Default: 512, as in tokio.
+        max_threads: usize = 512 => parse::count,
+        /// Tasks admitted beyond `max_threads`. Default: 1024. May be 0.
+        queue_capacity: usize = 1024 => parse::count,
+        /// How long a thread above `core_threads` idles before it is retired. Default: 10 s.
+        keep_alive: Duration = Duration::from_secs(10) => parse::time,
+        /// Whether core threads are retired after `keep_alive` too. Default: false.
+        core_timeout: bool = false => parse::flag,
+        /// When to go above `core_threads`. Default: [`Growth::Adaptive`].
+        growth: Growth = Growth::Adaptive => parse::growth,
+        /// What a new `spawn_bounded` or `submit` call meets when no permit is free.
+        /// Default: [`WhenFull::Wait`].
+        when_full: WhenFull = WhenFull::Wait => parse::when_full,
+        /// What becomes of a `spawn_bounded` call that is polled and then dropped, as when its caller
+        /// times out. Default: [`WhenAbandoned::Run`].
+        when_abandoned: WhenAbandoned = WhenAbandoned::Run => parse::when_abandoned,
+        /// Whether tasks keep exact call order within a priority and tenant. By default a light task
+        /// may pass one that is held back only because the CPUs are full. Default: false.
+        strict_order: bool = false => parse::flag,
+        /// The bound as a time. A call that is forecast to wait longer for its start is refused at
+        /// once, and a `spawn_bounded` task that waits longer all the same is
+        /// [`Expired`](crate::TaskError::Expired). A call that can start now is never refused.
+        /// `spawn_blocking` is exempt, and `reserve` and the stream adapters wait. Default: none.
+        max_wait: Option<Duration> = None => parse::time_limit,
+        /// The most bytes admitted at once. A task declares its size with `pool.task().bytes(..)`,
+        /// which counts from its admission to its end. Default: none.
+        max_bytes: Option<usize> = None => parse::size_limit,
+        /// The most that one tenant may hold of the threads, the permits and the bytes, from 0 to 1.
+        /// A tenant may always hold one task, and calls with no tenant are exempt. Default: 1.
+        tenant_share: f64 = 1.0 => parse::share,
+    }
+
+    /// A change to some of a pool's settings. Those that it does not name stay as they are.
+    ///
+    /// With the `serde` feature it is read from the stored form of [`Config`]. The value `"none"`
+    /// unsets an optional setting.
+    ///
+    /// ```
+    /// use spawn_bounded::{ConfigPatch, Pool};
+    ///
+    /// let pool = Pool::builder().max_threads(2).build()?;
+    /// let patch: ConfigPatch = serde_json::from_str(r#"{"queue_capacity": 50}"#)?;
+    /// pool.reconfigure(|config| patch.apply(config))?;
+    /// assert_eq!((pool.config().max_threads, pool.config().queue_capacity), (2, 50));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub struct ConfigPatch;
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            core_threads: None,
-            max_threads: 512,
-            queue_capacity: 1024,
-            keep_alive: Duration::from_secs(10),
-            core_timeout: false,
-            growth: Growth::Adaptive,
-            when_full: WhenFull::Wait,
-            when_abandoned: WhenAbandoned::Run,
-            strict_order: false,
-            max_wait: None,
-            max_bytes: None,
-            tenant_share: 1.0,
-        }
+impl ConfigPatch {
+    pub(crate) fn over_defaults(&self) -> Config {
+        let mut config = Config::default();
+        self.apply(&mut config);
+        config
     }
 }
 
 impl Config {
     /// The defaults, overridden by the `SPAWN_BOUNDED_*` environment variables: what the default
-    /// pool starts with.
+    /// pool starts with. A variable that names no setting gets a warning, on standard error and
+    /// in the log.
     ///
     /// # Errors
     ///
     /// A value that cannot be read or is out of range. The message names the variable.
     pub fn from_env() -> Result<Self, ConfigError> {
-        Overrides::default().over_env().map(|(config, _)| config)
+        let environment = Environment::read();
+        environment.report_unknown();
+        Ok(environment.under(&ConfigPatch::default())?.over_defaults())
     }
 
     /// Checks the settings, as building or reconfiguring a pool does.
@@ -158,7 +165,7 @@ impl Config {
 
 /// When a pool goes above `core_threads`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Growth {
@@ -178,7 +185,7 @@ pub enum Growth {
 /// No other call is affected: `spawn_blocking`, `reserve` and the adapters wait, and the `try_`
 /// calls are refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum WhenFull {
@@ -196,7 +203,7 @@ pub enum WhenFull {
 /// What becomes of a `spawn_bounded` call that is polled and then dropped. The load on the pool
 /// makes no difference.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum WhenAbandoned {

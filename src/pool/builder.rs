@@ -2,7 +2,7 @@
 
 use super::{Owner, Ownership, Pool, global};
 use crate::clock;
-use crate::config::{self, Config, Growth, Overrides, WhenAbandoned, WhenFull};
+use crate::config::{self, Config, ConfigPatch, Environment, Growth, WhenAbandoned, WhenFull};
 use crate::engine::{Engine, Hooks, Setup, Worker};
 use crate::error::ConfigError;
 use crate::observe::{TaskInfo, TaskReport};
@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 #[derive(Default)]
 #[must_use = "a builder does nothing until `build` or `build_global` is called"]
 pub struct Builder {
-    settings: Overrides,
+    settings: ConfigPatch,
     name: Option<String>,
     stack_size: Option<usize>,
     prestart: bool,
@@ -47,6 +47,13 @@ impl Builder {
     /// Sets every field of [`Config`] at once, replacing earlier calls for them.
     pub fn config(mut self, config: Config) -> Self {
         self.settings = config.into();
+        self
+    }
+
+    /// Sets the fields of [`Config`] that `patch` names, replacing earlier calls for them. Put it
+    /// last, so that a settings file overrides the program's own defaults.
+    pub fn patch(mut self, patch: ConfigPatch) -> Self {
+        self.settings = self.settings.then(&patch);
         self
     }
 
@@ -249,7 +256,7 @@ impl Builder {
     /// The settings are not [valid](Config::validate), the name holds a NUL, or no thread can have
     /// the stack size.
     pub fn build(self) -> Result<Pool, ConfigError> {
-        let config = self.settings.over(Config::default());
+        let config = self.settings.over_defaults();
         config.validate()?;
         let (engine, start) = self.assemble(config, "pool", false)?;
         let pool = Pool(Ownership::Shared(Arc::new(Owner(engine))));
@@ -265,7 +272,18 @@ impl Builder {
     /// Those of [`build`](Self::build) and [`Config::from_env`], or the default pool exists already,
     /// because it was installed or used before.
     pub fn build_global(self) -> Result<(), ConfigError> {
-        let (config, max_threads_unset) = self.settings.over_env()?;
+        let environment = Environment::read();
+        let settings = environment.under(&self.settings);
+        let installed = settings.and_then(|settings| self.install(&settings));
+        // A subscriber may use the default pool, so nothing is logged before it exists.
+        environment.report_unknown();
+        installed
+    }
+
+    /// Makes the default pool from settings that are valid and include the environment's.
+    pub(super) fn install(self, settings: &ConfigPatch) -> Result<(), ConfigError> {
+        let (config, max_threads_unset) =
+            (settings.over_defaults(), settings.max_threads.is_none());
         let (engine, start) = self.assemble(config, "default", max_threads_unset)?;
         start(global::install(engine)?);
         Ok(())
@@ -334,7 +352,7 @@ impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
             .field("name", &self.name)
-            .field("config", &self.settings.over(Config::default()))
+            .field("config", &self.settings.over_defaults())
             .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! The default pool, and the free functions that use it.
 
 use super::{JoinHandle, Ownership, Pool};
+use crate::config::{Environment, report_bad_variable};
 use crate::engine::Engine;
 use crate::error::ConfigError;
 use std::sync::{Arc, OnceLock};
@@ -22,10 +23,9 @@ impl Pool {
     /// The default pool. Unless [`build_global`](crate::Builder::build_global) installed one, it is
     /// built on first use, from [`Config::from_env`](crate::Config::from_env).
     ///
-    /// # Panics
-    ///
-    /// If it has to be built and a `SPAWN_BOUNDED_*` variable has a bad value, as tokio does for
-    /// its own variables. Call `build_global` at start-up to get that as an error.
+    /// If a `SPAWN_BOUNDED_*` variable then has a bad value, that setting keeps its default, and one
+    /// error goes to standard error and to the log. Call `build_global` at start-up to have the
+    /// error returned.
     #[inline]
     pub fn global() -> &'static Self {
         DEFAULT.get().unwrap_or_else(build_default)
@@ -34,12 +34,16 @@ impl Pool {
 
 #[cold]
 fn build_default() -> &'static Pool {
-    let built = Pool::builder().build_global();
-    // If another thread got there first, its pool will do.
-    DEFAULT.get().unwrap_or_else(|| match built {
-        Err(error) => panic!("cannot build the default pool: {error}"),
-        Ok(()) => unreachable!("the default pool was just installed"),
-    })
+    let environment = Environment::read();
+    let (settings, errors) = environment.salvage();
+    // If another thread got there first, its pool will do, and that thread reports.
+    if Pool::builder().install(&settings).is_ok() {
+        errors.iter().for_each(report_bad_variable);
+        environment.report_unknown();
+    }
+    DEFAULT
+        .get()
+        .expect("this thread or another installed the default pool")
 }
 
 /// Runs `f` on the [default pool](Pool::global), with backpressure. In a handler,
