@@ -38,12 +38,7 @@ async fn main() -> anyhow::Result<()> {
         .with_ansi(false)
         .with_writer(std::io::stderr)
         .init();
-    let seconds = [
-        0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0,
-    ];
-    let recorder = PrometheusBuilder::new()
-        .set_buckets(&seconds)?
-        .install_recorder()?;
+    let recorder = PrometheusBuilder::new().install_recorder()?;
 
     let pools = Pools::new()?;
     let mut watcher = settings::Watcher::new(args.config, pools.clone());

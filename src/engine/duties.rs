@@ -36,12 +36,15 @@ impl Engine {
                 waiter.header.close_link();
             }
             Duty::Discard(task, error) => discard(&task, error),
-            Duty::ReportRejection { task, displaced } => self.emit(&Event::Rejected {
-                name: task.header.name().map(str::to_owned),
-                location: task.header.location,
-                displaced,
-                reason: RefusalKind::Full,
-            }),
+            Duty::ReportRejection { task, displaced } => {
+                self.events
+                    .emit_rejection(&self.setup.name, || Event::Rejected {
+                        name: task.header.name().map(str::to_owned),
+                        location: task.header.location,
+                        displaced,
+                        reason: RefusalKind::Full,
+                    })
+            }
             Duty::Emit(event) => self.emit(&event),
             Duty::Investigate(suspects) => self.investigate(&suspects),
             Duty::Terminate => {

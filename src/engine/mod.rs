@@ -88,10 +88,11 @@ impl Engine {
 
     pub(crate) fn publish_metrics(self: &Arc<Self>) {
         #[cfg(feature = "metrics")]
-        crate::unwind::contain(|| {
-            let config = self.read(|scheduler| scheduler.config().clone());
-            self.publisher
-                .publish(&self.setup.name, &config, || self.stats());
+        self.publisher.publish(&self.setup.name, || {
+            (
+                self.read(|scheduler| scheduler.config().clone()),
+                self.stats(),
+            )
         });
     }
 }

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::panic::Location;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
@@ -69,86 +70,126 @@ pub enum Event {
         /// threads, are the cause.
         holders: Vec<RunningTask>,
     },
+    /// This reader fell behind, and lost its oldest events.
+    #[non_exhaustive]
+    Lagged {
+        /// The number of events lost since the last `Lagged`.
+        missed: u64,
+    },
 }
 
 /// The [`Stream`] of a pool's events, from [`Pool::events`](crate::Pool::events).
 ///
-/// It keeps the latest 256 unread events, and ends when the pool has terminated.
+/// It keeps the latest 256 unread events, and yields [`Event::Lagged`] in place of older ones. It
+/// ends when the pool has terminated.
 #[derive(Debug)]
 #[must_use = "streams do nothing unless polled"]
 pub struct Events {
     queue: Box<Receiver<Event>>,
-    waker: Arc<AtomicWaker>,
+    signals: Arc<Signals>,
+    /// The event that follows a `Lagged`. Without it, a flood could make every item a `Lagged`.
+    after_gap: Option<Event>,
+    live_readers: Arc<AtomicUsize>,
 }
 
-/// The channel would call a reader's waker under its own lock, so the waker is kept beside it.
+#[derive(Debug, Default)]
+struct Signals {
+    /// The channel would call a reader's waker under its own lock, so the waker is kept beside it.
+    waker: AtomicWaker,
+    missed: AtomicU64,
+}
+
 #[derive(Clone)]
 struct Reader {
     queue: Sender<Event>,
-    waker: Arc<AtomicWaker>,
+    signals: Arc<Signals>,
 }
 
 impl Stream for Events {
     type Item = Event;
 
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        self.waker.register(cx.waker());
-        match self.queue.try_recv() {
-            Err(TryRecvError::Empty) => Poll::Pending,
-            received => Poll::Ready(received.ok()),
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
+        if let Some(event) = self.after_gap.take() {
+            return Poll::Ready(Some(event));
+        }
+        self.signals.waker.register(cx.waker());
+        match (self.queue.try_recv(), self.signals.missed.swap(0, Relaxed)) {
+            (Err(TryRecvError::Empty), 0) => Poll::Pending,
+            (received, 0) => Poll::Ready(received.ok()),
+            (received, missed) => {
+                self.after_gap = received.ok();
+                Poll::Ready(Some(Event::Lagged { missed }))
+            }
         }
     }
 }
 
 impl Drop for Events {
     fn drop(&mut self) {
+        self.live_readers.fetch_sub(1, Relaxed);
         // Otherwise the pool would keep the reader's task alive, and drop it under a lock.
-        self.waker.take();
+        self.signals.waker.take();
     }
 }
 
+/// Sends a pool's events to its readers, and its warnings to the log.
 #[derive(Default)]
-pub(crate) struct Broadcaster(Mutex<Audience>);
+pub(crate) struct Broadcaster {
+    audience: Mutex<Audience>,
+    /// The number of `Events` that exist. While it is 0, sending takes no lock.
+    live_readers: Arc<AtomicUsize>,
+    rejections: Throttle,
+    refused_threads: Throttle,
+    long_tasks: Throttle,
+    stalls: Throttle,
+}
 
 #[derive(Default)]
 struct Audience {
     /// Replaced, not changed, so that sending, which wakes readers, needs no lock.
     readers: Arc<[Reader]>,
     ended: bool,
-    throttles: [Throttle; 4],
 }
 
 #[derive(Default)]
 struct Throttle {
-    quiet_until: Nanos,
-    suppressed: u64,
+    quiet_until: AtomicU64,
+    suppressed: AtomicU64,
 }
 
 impl Throttle {
     /// If a warning is due, the number held back since the last one.
-    fn pass(&mut self) -> Option<u64> {
-        let now = clock::now();
-        if now < self.quiet_until {
-            self.suppressed += 1;
-            return None;
+    fn pass(&self, now: Nanos) -> Option<u64> {
+        let restart = |until: Nanos| (now >= until).then_some(now + WARNING_PAUSE);
+        if self
+            .quiet_until
+            .fetch_update(Relaxed, Relaxed, restart)
+            .is_ok()
+        {
+            return Some(self.suppressed.swap(0, Relaxed));
         }
-        self.quiet_until = now + WARNING_PAUSE;
-        Some(std::mem::take(&mut self.suppressed))
+        self.suppressed.fetch_add(1, Relaxed);
+        None
     }
 }
 
 impl Broadcaster {
     fn audience(&self) -> MutexGuard<'_, Audience> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.audience.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn has_readers(&self) -> bool {
+        self.live_readers.load(Relaxed) > 0
     }
 
     pub(crate) fn subscribe(&self) -> Events {
         let (sender, receiver) = async_channel::bounded(BACKLOG);
-        let waker = Arc::<AtomicWaker>::default();
+        let signals = Arc::<Signals>::default();
         let reader = Reader {
             queue: sender,
-            waker: Arc::clone(&waker),
+            signals: Arc::clone(&signals),
         };
+        self.live_readers.fetch_add(1, Relaxed);
         let mut audience = self.audience();
         if !audience.ended {
             let open = audience
@@ -159,26 +200,41 @@ impl Broadcaster {
         }
         Events {
             queue: Box::new(receiver),
-            waker,
+            signals,
+            after_gap: None,
+            live_readers: Arc::clone(&self.live_readers),
         }
     }
 
     pub(crate) fn emit(&self, pool: &str, event: &Event) {
         let throttle = match event {
-            Event::Rejected { .. } => Some(0),
-            Event::ThreadRefused(_) => Some(1),
-            Event::LongRunning(_) => Some(2),
-            Event::Stalled { .. } => Some(3),
+            Event::Rejected { .. } => Some(&self.rejections),
+            Event::ThreadRefused(_) => Some(&self.refused_threads),
+            Event::LongRunning(_) => Some(&self.long_tasks),
+            Event::Stalled { .. } => Some(&self.stalls),
             _ => None,
         };
-        let mut audience = self.audience();
-        let warning = throttle.and_then(|kind| audience.throttles[kind].pass());
-        let readers = Arc::clone(&audience.readers);
-        drop(audience);
+        self.send(pool, event, throttle.and_then(|it| it.pass(clock::now())));
+    }
 
-        for reader in readers.iter() {
-            let _ = reader.queue.force_send(event.clone());
-            contain(|| reader.waker.wake());
+    /// Emits an `Event::Rejected`, which is built only if a reader or a warning needs it.
+    /// Otherwise a refusal costs a reading of the clock and one atomic addition.
+    pub(crate) fn emit_rejection(&self, pool: &str, event: impl FnOnce() -> Event) {
+        let warning = self.rejections.pass(clock::now());
+        if warning.is_some() || self.has_readers() {
+            self.send(pool, &event(), warning);
+        }
+    }
+
+    fn send(&self, pool: &str, event: &Event, warning: Option<u64>) {
+        if self.has_readers() {
+            let readers = Arc::clone(&self.audience().readers);
+            for reader in readers.iter() {
+                if let Ok(Some(_oldest)) = reader.queue.force_send(event.clone()) {
+                    reader.signals.missed.fetch_add(1, Relaxed);
+                }
+                contain(|| reader.signals.waker.wake());
+            }
         }
         if let Some(suppressed) = warning {
             contain(|| warn(pool, event, suppressed));
@@ -192,7 +248,7 @@ impl Broadcaster {
         drop(audience);
         for reader in readers.iter() {
             reader.queue.close();
-            contain(|| reader.waker.wake());
+            contain(|| reader.signals.waker.wake());
         }
     }
 }
@@ -224,5 +280,32 @@ fn warn(pool: &str, event: &Event, suppressed: u64) {
             warn!(in_line, holders = ?call_sites, "the pool has stalled: work waits and nothing moves");
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_counts_those_held_back_before_it() {
+        let throttle = Throttle::default();
+        let times = [0, 1, WARNING_PAUSE - 1, WARNING_PAUSE, 3 * WARNING_PAUSE];
+        let passed = times.map(|now| throttle.pass(now));
+        assert_eq!(passed, [Some(0), None, None, Some(2), Some(0)]);
+    }
+
+    #[test]
+    fn a_rejection_that_nobody_hears_is_not_built_and_takes_no_lock() {
+        let events = Broadcaster::default();
+        events.rejections.quiet_until.store(Nanos::MAX, Relaxed);
+        let reader = events.subscribe();
+        events.emit_rejection("pool", || Event::Saturated);
+        assert_eq!(reader.queue.len(), 1);
+        drop(reader);
+
+        let _locked = events.audience();
+        events.emit_rejection("pool", || unreachable!("nobody needs the event"));
+        assert_eq!(events.rejections.suppressed.load(Relaxed), 2);
     }
 }

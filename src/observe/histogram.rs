@@ -1,30 +1,41 @@
 //! Histograms of durations. Each worker records into its own, and a reader adds them up.
 
-use crate::clock::Nanos;
+use super::buckets::{BUCKETS, bucket_of, middle_of};
+use crate::clock::{self, Nanos};
 use std::fmt;
+use std::ops::Sub;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// Each doubling is split into `1 << SPLIT` buckets.
-const SPLIT: u32 = 2;
-/// Reaches 2^48 ns, about three days. Longer times share the last bucket.
-const BUCKETS: usize = 47 << SPLIT;
+/// Lets either side of a subtraction of references be a value.
+macro_rules! subtract_by_value {
+    ($type:ty) => {
+        subtract_by_value!($type: $type, $type);
+        subtract_by_value!($type: $type, &$type);
+        subtract_by_value!($type: &$type, $type);
+    };
+    ($type:ty: $later:ty, $earlier:ty) => {
+        impl std::ops::Sub<$earlier> for $later {
+            type Output = $type;
 
-#[inline]
-fn bucket_of(time: Nanos) -> usize {
-    let shift = (time | 1 << SPLIT).ilog2() - SPLIT;
-    (((shift as usize) << SPLIT) + (time >> shift) as usize).min(BUCKETS - 1)
+            fn sub(self, earlier: $earlier) -> $type {
+                <&$type as std::ops::Sub>::sub(&self, &earlier)
+            }
+        }
+    };
 }
 
-fn middle_of(bucket: usize) -> Nanos {
-    let shift = (bucket >> SPLIT).saturating_sub(1);
-    let low = ((bucket - (shift << SPLIT)) as Nanos) << shift;
-    low + (1 << shift) / 2
-}
+pub(super) use subtract_by_value;
 
 /// How a duration was distributed over the tasks since the pool was built.
 ///
 /// Percentiles are within 12.5% of the true value. The count, mean and maximum are exact.
+///
+/// Subtract an earlier histogram of the same pool to get the tasks in between. The maximum of such
+/// a difference is within 12.5% too.
+///
+/// With the `serde` feature it is written as a summary: `count`, `mean_seconds`, `p50_seconds`,
+/// `p90_seconds`, `p99_seconds` and `max_seconds`.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -75,20 +86,25 @@ impl Histogram {
         let count = self.count();
         let rank = ((percent / 100.0 * count as f64).ceil() as u64).max(1);
         let mut seen = 0;
-        let reached = self.buckets().find(|&(_, in_bucket)| {
+        let reached = self.counts.iter().position(|in_bucket| {
             seen += in_bucket;
             seen >= rank
         });
         match reached {
-            Some((middle, _)) if rank < count => middle.min(self.max()),
+            Some(bucket) if rank < count => Duration::from_nanos(middle_of(bucket).min(self.max)),
             _ => self.max(),
         }
     }
 
-    /// The middle and the count of every bucket.
-    pub(crate) fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
-        let middles = (0..).map(|bucket| Duration::from_nanos(middle_of(bucket)));
-        middles.zip(self.counts.iter().copied())
+    /// The number of times of at most `bound`. It is exact if `bound` is where a bucket ends.
+    #[cfg(any(test, feature = "metrics"))]
+    pub(super) fn count_within(&self, bound: Nanos) -> u64 {
+        self.counts[..=bucket_of(bound)].iter().sum()
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(super) fn total_seconds(&self) -> f64 {
+        self.total as f64 / 1e9
     }
 
     /// Adds one time, for a writer that has the histogram to itself.
@@ -106,6 +122,52 @@ impl Histogram {
         self.total += u128::from(tally.micros.load(Relaxed)) * 1_000;
         self.total += u128::from(tally.spare_nanos.load(Relaxed));
         self.max = self.max.max(tally.max.load(Relaxed));
+    }
+}
+
+/// The tasks that were recorded after `earlier` was taken.
+impl Sub for &Histogram {
+    type Output = Histogram;
+
+    fn sub(self, earlier: Self) -> Histogram {
+        let mut recent = Histogram::default();
+        for (bucket, count) in recent.counts.iter_mut().enumerate() {
+            *count = self.counts[bucket].saturating_sub(earlier.counts[bucket]);
+        }
+        let Some(highest) = recent.counts.iter().rposition(|&count| count > 0) else {
+            return recent;
+        };
+        recent.total = self.total.saturating_sub(earlier.total);
+        // Only a new record is known exactly. The longest time is never below the mean.
+        recent.max = match self.max > earlier.max {
+            true => self.max,
+            false => middle_of(highest)
+                .max(clock::nanos(recent.mean()))
+                .min(self.max),
+        };
+        recent
+    }
+}
+
+subtract_by_value!(Histogram);
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Histogram {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+        let times = [
+            ("mean_seconds", self.mean()),
+            ("p50_seconds", self.percentile(50.0)),
+            ("p90_seconds", self.percentile(90.0)),
+            ("p99_seconds", self.percentile(99.0)),
+            ("max_seconds", self.max()),
+        ];
+        let mut summary = serializer.serialize_struct("Histogram", 1 + times.len())?;
+        summary.serialize_field("count", &self.count())?;
+        for (name, time) in times {
+            summary.serialize_field(name, &time.as_secs_f64())?;
+        }
+        summary.end()
     }
 }
 
@@ -194,15 +256,40 @@ impl Timings {
 mod tests {
     use super::*;
 
+    use crate::clock::MILLI;
+
+    fn with(mut histogram: Histogram, times: &[Nanos]) -> Histogram {
+        times.iter().for_each(|&time| histogram.record(time));
+        histogram
+    }
+
     #[test]
-    fn a_bucket_stands_for_its_values_within_an_eighth() {
-        for time in
-            (0..5_000).chain((12..48).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 5 << (bit - 2)]))
-        {
-            let middle = middle_of(bucket_of(time));
-            assert!(middle.abs_diff(time) <= time / 8, "{time} became {middle}");
-        }
-        assert_eq!(bucket_of(Nanos::MAX), BUCKETS - 1);
+    fn a_round_bound_holds_exactly() {
+        let times = [237 * MILLI, 250 * MILLI, 250 * MILLI + 1];
+        let histogram = with(Histogram::default(), &times);
+        assert_eq!(histogram.count_within(100 * MILLI), 0);
+        assert_eq!(histogram.count_within(250 * MILLI), 2);
+        assert_eq!(histogram.count_within(Nanos::MAX), 3);
+    }
+
+    #[test]
+    fn a_difference_holds_only_the_later_times() {
+        let earlier = with(Histogram::default(), &[900 * MILLI; 50]);
+        let later = with(earlier.clone(), &[MILLI, 2 * MILLI, 9 * MILLI]);
+        let recent = &later - &earlier;
+        assert_eq!(
+            (recent.count(), recent.mean()),
+            (3, Duration::from_millis(4))
+        );
+        assert!(recent.max.abs_diff(9 * MILLI) <= 9 * MILLI / 8);
+        assert_eq!(recent.percentile(99.0), recent.max());
+
+        let record = with(later.clone(), &[901 * MILLI]);
+        assert_eq!((record - &later).max, 901 * MILLI);
+        let one = with(later.clone(), &[5 * MILLI]) - &later;
+        assert_eq!(one.max(), one.mean());
+        assert_eq!(&later - later.clone(), Histogram::default());
+        assert_eq!(earlier - later, Histogram::default());
     }
 
     #[test]

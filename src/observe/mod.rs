@@ -1,5 +1,6 @@
 //! What a pool shows of itself.
 
+mod buckets;
 mod events;
 mod histogram;
 #[cfg(feature = "metrics")]

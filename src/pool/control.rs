@@ -108,7 +108,8 @@ impl Pool {
     }
 
     /// A stream of what happens from now on. Every reader gets every event, but one that falls
-    /// behind loses the oldest, so no reader can slow the pool.
+    /// behind loses the oldest and is [told how many](crate::Event::Lagged), so no reader can slow
+    /// the pool.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {

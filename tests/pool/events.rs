@@ -3,7 +3,7 @@
 use crate::spans::Written;
 use crate::support::*;
 use futures::executor::{block_on, block_on_stream};
-use spawn_bounded::{Event, WhenFull};
+use spawn_bounded::{Event, RefusalKind, WhenFull};
 use tracing::Level;
 
 #[apply(guarded)]
@@ -26,7 +26,7 @@ fn every_reader_gets_the_events_and_the_end() {
             has(|it| matches!(it, Event::Saturated)) && has(|it| matches!(it, Event::Recovered))
         );
         assert!(has(
-            |it| matches!(it, Event::Rejected { name: Some(name), displaced: false, .. } if name == "late")
+            |it| matches!(it, Event::Rejected { name: Some(name), displaced: false, reason: RefusalKind::Full, .. } if name == "late")
         ));
         assert!(has(
             |it| matches!(it, Event::Reconfigured(config) if config.queue_capacity == 9)
@@ -40,7 +40,7 @@ fn every_reader_gets_the_events_and_the_end() {
 }
 
 #[apply(guarded)]
-fn a_slow_reader_keeps_only_the_latest_events() {
+fn a_slow_reader_keeps_the_latest_events_and_learns_how_many_it_lost() {
     let pool = pool(1, 0);
     let reader = pool.events();
     (1..=5_000).for_each(|size| {
@@ -49,8 +49,27 @@ fn a_slow_reader_keeps_only_the_latest_events() {
     });
     drop(pool);
     let events: Vec<Event> = block_on_stream(reader).collect();
-    assert_eq!(events.len(), 256);
-    assert!(matches!(&events[255], Event::Reconfigured(config) if config.queue_capacity == 5_000));
+    assert_eq!(events.len(), 1 + 256);
+    assert!(matches!(events[0], Event::Lagged { missed: 4_744, .. }));
+    assert!(matches!(&events[1], Event::Reconfigured(config) if config.queue_capacity == 4_745));
+    assert!(matches!(&events[256], Event::Reconfigured(config) if config.queue_capacity == 5_000));
+}
+
+#[apply(guarded)]
+fn a_reader_that_always_lags_still_gets_events() {
+    let pool = pool(1, 0);
+    let mut reader = block_on_stream(pool.events());
+    let mut flood_then_read = || {
+        for _ in 0..300 {
+            pool.reconfigure(|config| config.queue_capacity += 1)
+                .unwrap();
+        }
+        reader.next().unwrap()
+    };
+    for _ in 0..3 {
+        assert!(matches!(flood_then_read(), Event::Lagged { .. }));
+        assert!(matches!(flood_then_read(), Event::Reconfigured(_)));
+    }
 }
 
 #[apply(guarded)]
@@ -112,7 +131,9 @@ fn a_healthy_pool_is_silent_and_warnings_are_rate_limited() {
     (0..1_000).for_each(|_| drop(pool.try_submit(|| ())));
     let warnings = written.lines_with("WARN");
     assert!(
-        (1..20).contains(&warnings.len()) && warnings[0].contains("pool=\"busy\""),
+        (1..20).contains(&warnings.len())
+            && warnings[0].contains("pool=\"busy\"")
+            && warnings[0].contains("reason=Full"),
         "{warnings:?}"
     );
 }

@@ -102,3 +102,26 @@ async fn a_pool_gives_sizing_advice_from_what_it_measured() {
     assert!(load.burst == 20 && load.tasks_per_second > 0.0 && load.mean_task_time >= MS / 2);
     assert_eq!(load.to_config().unwrap().queue_capacity, 40);
 }
+
+#[apply(guarded)]
+async fn a_difference_holds_the_recent_totals_and_the_later_levels() {
+    let pool = pool(1, 5);
+    join_all((0..5).map(|_| pool.spawn_blocking(|| ()))).await;
+    outcomes(&pool);
+    let earlier = pool.stats();
+    join_all((0..3).map(|_| pool.spawn_blocking(|| ()))).await;
+    let _gate = Gate::holding(&pool, 1);
+
+    let recent = pool.stats() - earlier;
+    assert_eq!((recent.submitted, recent.completed), (4, 3));
+    assert_eq!((recent.run_time.count(), recent.running), (3, 1));
+
+    let json = serde_json::to_value(&recent).unwrap();
+    assert_eq!(json["completed"], 3);
+    assert_eq!(json["oldest_wait_seconds"], 0.0);
+    assert_eq!(json["run_time"]["count"], 3);
+    assert_eq!(
+        json["run_time"]["max_seconds"],
+        recent.run_time.max().as_secs_f64()
+    );
+}
