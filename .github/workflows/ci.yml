@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # One check reads an earlier release's manual from the history.
+          fetch-depth: 0
       - run: .ci/run
 
   other-platforms:
