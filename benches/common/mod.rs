@@ -2,14 +2,30 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub mod arrivals;
 pub mod chart;
+pub mod peer;
+pub mod work;
 
+use clap::{CommandFactory, FromArgMatches};
 use serde::{Serialize, de::DeserializeOwned};
+use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Tells a child which run to make.
 const RUN: &str = "BENCH_RUN";
+
+pub const ON_ONE_CPU: &[&str] = &["taskset", "-c", "0"];
+/// Covers /proc in a mount namespace of the child's own.
+pub const WITHOUT_PROC: &[&str] = &[
+    "unshare",
+    "--map-root-user",
+    "--mount",
+    "sh",
+    "-c",
+    r#"mount -t tmpfs none /proc && exec "$0""#,
+];
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -27,6 +43,12 @@ pub struct Args {
     /// Passed by `cargo bench`.
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+/// Reads the arguments of a benchmark whose runs are too long for the usual number of rounds.
+pub fn parse_with_rounds<A: CommandFactory + FromArgMatches>(rounds: &'static str) -> A {
+    let command = A::command().mut_arg("rounds", |arg| arg.default_value(rounds));
+    A::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
 }
 
 impl Args {
@@ -50,15 +72,15 @@ pub fn serve_child<Run: DeserializeOwned, Reading: Serialize>(run: impl FnOnce(R
 
 /// The command for a child that makes `run`, optionally pinned to one CPU.
 pub fn child(run: &impl Serialize, pinned: bool) -> Command {
+    child_through(if pinned { ON_ONE_CPU } else { &[] }, run)
+}
+
+/// The command for a child that makes `run`, started by `launcher` unless that is empty.
+pub fn child_through(launcher: &[&str], run: &impl Serialize) -> Command {
     let program = std::env::current_exe().unwrap();
-    let mut command = Command::new(if pinned {
-        "taskset".into()
-    } else {
-        program.clone()
-    });
-    if pinned {
-        command.args(["-c", "0"]).arg(program);
-    }
+    let mut words = launcher.iter().map(OsStr::new).chain([program.as_os_str()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     command.env(RUN, serde_json::to_string(run).unwrap());
     // Some workloads read the repository's own files.
     command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
@@ -100,6 +122,9 @@ pub fn geometric_mean(values: &[f64]) -> f64 {
 
 /// Three digits, with k or M.
 pub fn short(value: f64) -> String {
+    if value.is_nan() {
+        return "none".to_owned();
+    }
     let (value, unit) = match value {
         1e6.. => (value / 1e6, " M"),
         1e3.. => (value / 1e3, " k"),
@@ -107,6 +132,10 @@ pub fn short(value: f64) -> String {
     };
     let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
     format!("{value:.decimals$}{unit}")
+}
+
+pub fn verdict(holds: bool) -> String {
+    if holds { "yes" } else { "**no**" }.to_owned()
 }
 
 pub fn print_header(title: &str, columns: &[&str]) {
@@ -156,4 +185,34 @@ pub fn steps_per_micro() -> f64 {
 
 pub fn micros(span: Duration) -> f64 {
     span.as_secs_f64() * 1e6
+}
+
+pub fn millis(span: Duration) -> f64 {
+    span.as_secs_f64() * 1e3
+}
+
+/// Like `steps_per_micro`, but as a mean over plain threads that keep every CPU busy. Capacity is
+/// reckoned from this, since CPUs that share a core slow each other.
+pub fn steps_per_micro_under_load() -> f64 {
+    let rate = || {
+        let (start, mut steps) = (Instant::now(), 0.0);
+        while start.elapsed() < Duration::from_millis(50) {
+            std::hint::black_box(compute(100_000));
+            steps += 100_000.0;
+        }
+        steps / micros(start.elapsed())
+    };
+    // The median leaves out the first moments, in which new threads may share a CPU.
+    let typical = || percentile((0..5).map(|_| rate()), 50.0);
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..cpus()).map(|_| scope.spawn(typical)).collect();
+        let rates = threads.into_iter().map(|thread| thread.join().unwrap());
+        rates.sum::<f64>() / cpus() as f64
+    })
+}
+
+/// A runtime that is never dropped, so that a child can exit without running its backlog.
+pub fn runtime() -> &'static tokio::runtime::Runtime {
+    static RUNTIME: std::sync::OnceLock<tokio::runtime::Runtime> = std::sync::OnceLock::new();
+    RUNTIME.get_or_init(|| tokio::runtime::Runtime::new().unwrap())
 }

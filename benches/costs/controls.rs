@@ -1,34 +1,36 @@
 //! The control calls, with a short and with a long line behind a held worker.
 
-use crate::Table;
 use crate::common::percentile;
+use crate::{Pairing, Table};
 use futures::FutureExt;
 use spawn_bounded::{JoinHandle, Pool, WhenFull};
 use std::hint::black_box;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+const CALLS: &[&str] = &[
+    "abort, anywhere in line",
+    "abort_on_drop",
+    "withdrawal",
+    "submit with start_within",
+    "expiry, for each of 1,000 at once",
+    "rejection",
+    "displacement",
+    "reconfigure",
+    "stats",
+    "running_tasks",
+    "measured_load",
+    "shutdown",
+    "shutdown_now",
+];
+
 pub const CONTROLS: Table = Table {
     name: "controls",
     title: "median ns a call",
-    rows: &[
-        "abort, anywhere in line",
-        "abort_on_drop",
-        "withdrawal",
-        "submit with start_within",
-        "expiry, for each of 1,000 at once",
-        "rejection",
-        "displacement",
-        "reconfigure",
-        "stats",
-        "running_tasks",
-        "measured_load",
-        "shutdown",
-        "shutdown_now",
-    ],
+    rows: || CALLS.into(),
     columns: &["10 in line", "100,000 in line"],
-    measure,
-    is_relative: false,
+    measure: |row, column| measure(CALLS[row], column),
+    pairing: Pairing::None,
 };
 
 struct Held {

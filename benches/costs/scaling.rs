@@ -1,46 +1,45 @@
 //! Cost a task as the input, the line and the number of submitters grow.
 
-use crate::{Table, time_batches};
+use crate::{Pairing, Table, common, time_batches, time_slice};
 use futures::{StreamExt, stream};
 use spawn_bounded::{Pool, spawn_bounded};
 use std::sync::mpsc;
 use tokio::runtime::Runtime;
 
+const ADAPTER_ROWS: [&str; 3] = ["spawn_bounded and `buffered(256)`", "map", "map_unordered"];
+const POOLS: [&str; 2] = ["spawn-bounded", "tokio"];
+
 pub const ADAPTERS: Table = Table {
     name: "adapters",
-    title: "ns an item (times the first row)",
-    rows: &["spawn_bounded and `buffered(256)`", "map", "map_unordered"],
-    columns: &["10 items", "1,000,000 items"],
-    measure: adapter,
-    is_relative: true,
+    title: "times the first row (ns an item)",
+    rows: || ADAPTER_ROWS.into(),
+    columns: &["10 items", "5,000 items"],
+    measure: |row, column| adapter(ADAPTER_ROWS[row], column),
+    pairing: Pairing::InOneProcess,
 };
 
 pub const LINE: Table = Table {
     name: "line",
     title: "ns a task: fill the line behind a held worker, then drain it",
-    rows: &["spawn-bounded", "tokio"],
+    rows: || POOLS.into(),
     columns: &["100 in line", "10,000", "1,000,000"],
-    measure: line,
-    is_relative: false,
+    measure: |row, column| line(POOLS[row], column),
+    pairing: Pairing::None,
 };
 
 pub const SUBMITTERS: Table = Table {
     name: "submitters",
     title: "ns a task, in bursts of 256 from each thread",
-    rows: &["spawn-bounded", "tokio"],
+    rows: || POOLS.into(),
     columns: &["1 thread", "4", "16", "64"],
-    measure: submitters,
-    is_relative: false,
+    measure: |row, column| submitters(POOLS[row], column),
+    pairing: Pairing::None,
 };
 
 fn adapter(row: &str, column: usize) -> f64 {
-    let (items, runtime, pool) = (
-        [10, 1_000_000][column],
-        Runtime::new().unwrap(),
-        Pool::global(),
-    );
+    let (items, runtime, pool) = ([10, 5_000][column], common::runtime(), Pool::global());
     let source = || stream::iter(0..items);
-    time_batches(|| match row {
+    time_slice(|| match row {
         "map" => runtime.block_on(pool.map(source(), drop).count()),
         "map_unordered" => runtime.block_on(pool.map_unordered(source(), drop).count()),
         _ => runtime.block_on(source().map(|_| spawn_bounded(|| ())).buffered(256).count()),

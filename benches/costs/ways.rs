@@ -1,150 +1,93 @@
-//! Empty tasks, through each way in and with each feature on.
+//! Empty tasks, through each way in and with each option.
 
-use crate::{Table, time_batches};
-use futures::executor::block_on;
-use futures::{StreamExt, stream};
+use crate::{Pairing, Table, common, time_slice};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 use spawn_bounded::{Pool, spawn_blocking, spawn_bounded};
 use std::time::Duration;
 use tower::{Service, ServiceExt};
-use tracing::{Instrument, Level};
+use tracing::Instrument;
 
-const COLUMNS: &[&str] = &["1 handler", "64 handlers", "a plain thread"];
+pub const COLUMNS: &[&str] = &["1 handler", "64 handlers", "a plain thread"];
 
 pub const WAYS: Table = Table {
-    name: "ways in",
-    title: "one task at a time: times the first row (ns)",
-    rows: &[
-        "spawn_bounded",
-        "spawn_blocking",
-        "submit",
-        "try_submit",
+    name: "ways",
+    title: "one task at a time: times the first row (ns a task)",
+    rows: || ROWS.iter().map(|row| row.0).collect(),
+    columns: COLUMNS,
+    measure,
+    pairing: Pairing::InOneProcess,
+};
+
+/// Runs a number of tasks, one after another.
+type Handler = fn(&'static Pool, usize) -> BoxFuture<'static, ()>;
+
+/// A handler that awaits `$task` again and again.
+macro_rules! each {
+    (|$pool:pat_param| $task:expr) => {
+        |$pool, tasks| {
+            Box::pin(async move {
+                for _ in 0..tasks {
+                    $task.await.unwrap();
+                }
+            })
+        }
+    };
+}
+
+/// A handler whose tasks have one option.
+macro_rules! with {
+    ($option:ident($($value:expr)?)) => {
+        each!(|pool| pool.task().$option($($value)?).spawn_bounded(|| ()))
+    };
+}
+
+const FAR: Duration = Duration::from_secs(60);
+
+const ROWS: &[(&str, Handler)] = &[
+    ("spawn_bounded", each!(|_| spawn_bounded(|| ()))),
+    ("spawn_blocking", each!(|_| spawn_blocking(|| ()))),
+    ("submit", each!(|pool| pool.submit(|| ()).await.unwrap())),
+    ("try_submit", each!(|pool| pool.try_submit(|| ()).unwrap())),
+    (
         "reserve",
-        "abort_on_drop",
-        "name",
-        "start_within",
-        "cancel_after",
-        "map",
-        "map_unordered",
-        "tower",
-    ],
-    columns: COLUMNS,
-    measure: |way, column| measure(way, column),
-    is_relative: true,
-};
-
-pub const FEATURES: Table = Table {
-    name: "features",
-    title: "times the first row (ns a task)",
-    rows: &[
-        "nothing on",
-        "an unread event stream",
-        "a Prometheus recorder",
-        "both task hooks",
-        "stats and running_tasks every ms",
-        "a subscriber at INFO",
-        "the same, inside a span",
-        "a subscriber that takes our span",
-    ],
-    columns: COLUMNS,
-    measure: with_feature,
-    is_relative: true,
-};
-
-async fn call(way: usize, tasks: usize) {
-    let (pool, far) = (Pool::global(), Duration::from_secs(60));
-    macro_rules! each {
-        ($task:expr) => {
+        each!(|pool| pool.reserve().await.unwrap().spawn(|| ())),
+    ),
+    ("abort_on_drop", with!(abort_on_drop())),
+    ("name", with!(name("a name"))),
+    ("start_within", with!(start_within(FAR))),
+    ("cancel_after", with!(cancel_after(FAR))),
+    ("map", |pool, tasks| {
+        let results = pool.map(stream::iter(0..tasks), drop).window(1);
+        results.map(Result::unwrap).collect().boxed()
+    }),
+    ("map_unordered", |pool, tasks| {
+        let results = pool.map_unordered(stream::iter(0..tasks), drop).window(1);
+        results.map(Result::unwrap).collect().boxed()
+    }),
+    ("tower", |pool, tasks| {
+        let mut service = pool.service(|()| ());
+        Box::pin(async move {
             for _ in 0..tasks {
-                $task.await.unwrap();
+                service.ready().await.unwrap().call(()).await.unwrap();
             }
-        };
-    }
-    let check = async |result: Result<(), _>| result.unwrap();
-    match WAYS.rows[way] {
-        "spawn_blocking" => each!(spawn_blocking(|| ())),
-        "submit" => each!(pool.submit(|| ()).await.unwrap()),
-        "try_submit" => each!(pool.try_submit(|| ()).unwrap()),
-        "reserve" => each!(pool.reserve().await.unwrap().spawn(|| ())),
-        "abort_on_drop" => each!(pool.task().abort_on_drop().spawn_bounded(|| ())),
-        "name" => each!(pool.task().name("a name").spawn_bounded(|| ())),
-        "start_within" => each!(pool.task().start_within(far).spawn_bounded(|| ())),
-        "cancel_after" => each!(pool.task().cancel_after(far).spawn_bounded(|| ())),
-        "map" => {
-            pool.map(stream::iter(0..tasks), drop)
-                .window(1)
-                .for_each(check)
-                .await
-        }
-        "map_unordered" => {
-            pool.map_unordered(stream::iter(0..tasks), drop)
-                .window(1)
-                .for_each(check)
-                .await
-        }
-        "tower" => {
-            let mut service = pool.service(|()| ());
-            each!(service.ready().await.unwrap().call(()));
-        }
-        _ => each!(spawn_bounded(|| ())),
-    }
-}
+        })
+    }),
+];
 
-fn measure(way: &str, column: usize) -> f64 {
-    const TASKS: usize = 1_000;
-    let way = WAYS.rows.iter().position(|&row| row == way).unwrap_or(0);
-    let Some(&handlers) = [1, 64].get(column) else {
-        return time_batches(|| {
-            block_on(call(way, TASKS));
-            TASKS
-        });
-    };
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    time_batches(|| {
-        let handler = |_| runtime.spawn(call(way, TASKS).in_current_span());
-        runtime
-            .block_on(futures::future::try_join_all((0..handlers).map(handler)))
-            .unwrap();
-        handlers * TASKS
+pub fn measure(row: usize, column: usize) -> f64 {
+    let handler = |tasks: usize| ROWS[row].1(Pool::global(), tasks).in_current_span();
+    let (handlers, tasks) = [(1, 500), (64, 40), (1, 500)][column];
+    time_slice(|| {
+        if COLUMNS[column] == "a plain thread" {
+            futures::executor::block_on(handler(tasks));
+        } else {
+            let runtime = common::runtime();
+            let handlers = (0..handlers).map(|_| runtime.spawn(handler(tasks)));
+            runtime
+                .block_on(futures::future::try_join_all(handlers))
+                .unwrap();
+        }
+        handlers * tasks
     })
-}
-
-fn with_feature(feature: &str, column: usize) -> f64 {
-    let subscribe = |level: Level| {
-        tracing_subscriber::fmt()
-            .with_max_level(level)
-            .with_writer(std::io::sink)
-            .init()
-    };
-    let _kept: Box<dyn std::any::Any> = match feature {
-        "an unread event stream" => Box::new(Pool::global().events()),
-        "a Prometheus recorder" => {
-            Box::new(metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder())
-        }
-        "both task hooks" => Box::new(
-            Pool::builder()
-                .before_task(|_| ())
-                .after_task(|_| ())
-                .build_global(),
-        ),
-        "stats and running_tasks every ms" => Box::new(std::thread::spawn(|| {
-            for _ in 0..10_000 {
-                std::hint::black_box((Pool::global().stats(), Pool::global().running_tasks()));
-                std::thread::sleep(Duration::from_millis(1));
-            }
-        })),
-        "nothing on" => Box::new(()),
-        _ => {
-            subscribe(if feature.contains("our span") {
-                Level::DEBUG
-            } else {
-                Level::INFO
-            });
-            Box::new(
-                feature
-                    .contains("inside")
-                    .then(|| tracing::info_span!("request").entered()),
-            )
-        }
-    };
-    measure("spawn_bounded", column)
 }

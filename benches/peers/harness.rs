@@ -1,13 +1,14 @@
 //! Drives one contender and reads the process before and after.
 
+use crate::common::peer::{Job, Peer, run};
 use crate::common::{micros, own_status, percentile};
-use crate::peer::{Peer, Work};
 use cpu_time::ProcessTime;
 use serde::{Deserialize, Serialize};
 use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+use tracing::Instrument;
 
 const WARM_UP: Duration = Duration::from_millis(100);
 const MEASURED: Duration = Duration::from_millis(700);
@@ -33,9 +34,13 @@ impl Stop {
         // A thread of its own, since a contender may starve the runtime's timer.
         let timer = std::thread::spawn(move || {
             std::thread::sleep(span);
-            flag.0.store(true, Relaxed);
+            flag.set();
         });
         (stop, timer)
+    }
+
+    pub fn set(&self) {
+        self.0.store(true, Relaxed);
     }
 
     pub fn is_set(&self) -> bool {
@@ -59,14 +64,17 @@ pub async fn measure<F: Future<Output = u64>>(load: impl Fn(Stop) -> F) -> Readi
     reading
 }
 
-/// Spawns `count` callers, each running `caller`, and adds up their tasks.
+/// Spawns `count` callers, each running `caller`, and adds up their tasks. Where there is a
+/// subscriber, each caller has a span of its own, as a request would.
 pub async fn spawn_callers<F>(count: u64, caller: impl Fn(u64) -> F) -> u64
 where
     F: Future<Output = u64> + Send + 'static,
 {
-    let callers: Vec<_> = (0..count)
-        .map(|index| tokio::spawn(caller(index)))
-        .collect();
+    let spawn = |index: u64| match tracing::info_span!("request", index) {
+        span if span.is_disabled() => tokio::spawn(caller(index)),
+        span => tokio::spawn(caller(index).instrument(span)),
+    };
+    let callers: Vec<_> = (0..count).map(spawn).collect();
     let mut tasks = 0;
     for caller in callers {
         tasks += caller.await.unwrap();
@@ -75,10 +83,7 @@ where
 }
 
 /// Callers that each await one task after another. `task` gets a number that differs each time.
-pub async fn closed_loop<P: Peer, R: Send + 'static>(
-    callers: u64,
-    task: impl Fn(u64) -> R + Copy + Send + Sync + 'static,
-) -> Reading {
+pub async fn closed_loop<P: Peer, R: Send + 'static>(callers: u64, task: impl Job<R>) -> Reading {
     let caller = move |index: u64, stop: Stop| async move {
         let mut done = 0;
         while !stop.is_set() {
@@ -95,7 +100,7 @@ pub async fn closed_loop<P: Peer, R: Send + 'static>(
 pub async fn bursts<P: Peer, R: Send + 'static>(
     callers: u64,
     size: u64,
-    task: impl Fn(u64) -> R + Copy + Send + Sync + 'static,
+    task: impl Job<R>,
 ) -> Reading {
     let caller = move |stop: Stop| async move {
         let (mut done, mut handles) = (0, Vec::new());
@@ -114,7 +119,7 @@ pub async fn bursts<P: Peer, R: Send + 'static>(
 }
 
 /// Callers that each make one request after another. A request gives the number of its tasks.
-pub async fn requests<F>(callers: u64, request: fn() -> F) -> Reading
+pub async fn requests<F>(callers: u64, request: impl Fn() -> F + Copy + Send + 'static) -> Reading
 where
     F: Future<Output = u64> + Send + 'static,
 {
@@ -126,10 +131,6 @@ where
         done
     };
     measure(|stop| spawn_callers(callers, move |_| caller(stop.clone()))).await
-}
-
-pub async fn run<P: Peer, R: Send + 'static>(f: impl Work<R>) -> R {
-    P::start(f).await.await
 }
 
 /// Adds the 99th percentile of how long a 1 ms timer takes while `load` runs.
@@ -146,7 +147,7 @@ pub async fn with_timer_probe(load: impl Future<Output = Reading>) -> Reading {
         percentile(times, 99.0)
     });
     let reading = load.await;
-    stop.0.store(true, Relaxed);
+    stop.set();
     Reading {
         latency_us: probe.await.unwrap(),
         ..reading

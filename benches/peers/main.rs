@@ -1,21 +1,22 @@
 //! The free function `spawn_bounded`, with default settings, beside every peer.
 //!
-//! The tables are `main`, `varied`, `unseen`, `guards`, `one-cpu` and `current-thread`. An argument picks
-//! tables or rows by name: `cargo bench --bench peers -- main:64`.
+//! The tables are `main`, `varied`, `unseen`, `tiny`, `span`, `map`, `guards`, `one-cpu` and
+//! `current-thread`. An argument picks tables or rows by name: `cargo bench --bench peers -- main:64`.
 
 #[path = "../common/mod.rs"]
 mod common;
+mod guards;
 mod harness;
-mod peer;
+mod services;
 mod unseen;
 mod varied;
 mod workloads;
 
 use clap::Parser;
 use common::chart::{self, Panel};
-use common::{Args, geometric_mean, median, percentile, print_header, print_row, short};
+use common::peer::{self, Name, Peer, WithSpan};
+use common::{Args, geometric_mean, median, percentile, print_header, print_row, short, verdict};
 use harness::Reading;
-use peer::{Name, Peer};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,9 @@ enum Table {
     Main,
     Varied,
     Unseen,
+    Tiny,
+    Span,
+    Map,
     Guards,
     OneCpu,
     CurrentThread,
@@ -34,25 +38,32 @@ impl Table {
             "main",
             "varied",
             "unseen",
+            "tiny",
+            "span",
+            "map",
             "guards",
             "one-cpu",
             "current-thread",
         ][self as usize]
     }
 
-    fn rows(self) -> &'static [&'static str] {
+    fn rows(self) -> Vec<&'static str> {
         match self {
-            Self::Varied => &varied::ROWS,
-            Self::Unseen => &unseen::ROWS,
-            Self::Guards => &workloads::GUARDS,
-            _ => &workloads::MAIN,
+            Self::Varied => [&varied::ROWS[..], &services::ROWS].concat(),
+            Self::Unseen => unseen::ROWS.into(),
+            Self::Tiny => workloads::TINY.into(),
+            Self::Span => workloads::IN_A_SPAN.into(),
+            Self::Map => workloads::MAP.into(),
+            Self::Guards => guards::GUARDS.map(|(name, _)| name).into(),
+            Self::Main | Self::OneCpu | Self::CurrentThread => workloads::MAIN.into(),
         }
     }
 
     fn peers(self) -> &'static [Name] {
         match self {
-            Self::Main | Self::Varied | Self::Unseen => &Name::ALL,
-            _ => &[Name::Ours, Name::Tokio],
+            Self::Guards | Self::OneCpu | Self::CurrentThread => &[Name::Ours, Name::Tokio],
+            Self::Map => &[Name::Ours, Name::Tokio, Name::Rayon],
+            _ => &Name::ALL,
         }
     }
 }
@@ -68,6 +79,16 @@ struct Run {
 
 impl Run {
     fn in_this_process(self) -> Reading {
+        match (self.table, self.peer) {
+            (Table::Guards, Name::Ours) => {
+                return guards::guard::<peer::Ours>(self.row, self.steps_per_micro);
+            }
+            (Table::Guards, _) => {
+                return guards::guard::<peer::Tokio>(self.row, self.steps_per_micro);
+            }
+            (Table::Span, _) => tracing_subscriber::fmt().with_writer(std::io::sink).init(),
+            _ => {}
+        }
         let mut builder = match self.table {
             Table::CurrentThread => tokio::runtime::Builder::new_current_thread(),
             _ => tokio::runtime::Builder::new_multi_thread(),
@@ -87,11 +108,20 @@ impl Run {
     }
 
     async fn with<P: Peer>(self) -> Reading {
+        let (row, speed) = (self.row, self.steps_per_micro);
         match self.table {
-            Table::Varied => varied::row::<P>(self.row, self.steps_per_micro).await,
-            Table::Unseen => unseen::row::<P>(self.row).await,
-            Table::Guards => workloads::guard::<P>(self.row).await,
-            _ => workloads::main_row::<P>(self.row, self.steps_per_micro).await,
+            Table::Varied => match row.checked_sub(varied::ROWS.len()) {
+                None => varied::row::<P>(row, speed).await,
+                Some(row) => services::row::<P>(row).await,
+            },
+            Table::Unseen => unseen::row::<P>(row).await,
+            Table::Tiny => workloads::tiny_row::<P>(row, speed).await,
+            Table::Map => workloads::map_row::<P>(row, speed).await,
+            // Our pool carries the span by itself.
+            Table::Span if self.peer != Name::Ours => {
+                workloads::main_row::<WithSpan<P>>(row, speed).await
+            }
+            _ => workloads::main_row::<P>(row, speed).await,
         }
     }
 
@@ -145,6 +175,20 @@ impl Row {
     }
 }
 
+fn print_means(title: &str, rows: &[&Row]) {
+    let leads = |peer: fn(&Row) -> usize| -> Vec<f64> {
+        rows.iter()
+            .map(|row| row.rate(0) / row.rate(peer(row)))
+            .collect()
+    };
+    println!(
+        "\n{title}: {:.2} times the best peer (lowest row {:.2}), {:.2} times tokio.",
+        geometric_mean(&leads(Row::best_peer)),
+        percentile(leads(Row::best_peer), 0.0),
+        geometric_mean(&leads(|_| 1))
+    );
+}
+
 fn print_rates(title: &str, rows: &[Row]) {
     let labels = rows[0].readings.iter().map(|(peer, _)| peer.label());
     let columns: Vec<&str> = ["tasks a second"].into_iter().chain(labels).collect();
@@ -185,19 +229,15 @@ fn print_rates(title: &str, rows: &[Row]) {
             ),
         ]);
     }
-    let mean = |peer: fn(&Row) -> usize| {
-        geometric_mean(
-            &rows
-                .iter()
-                .map(|row| row.rate(0) / row.rate(peer(row)))
-                .collect::<Vec<_>>(),
-        )
-    };
-    println!(
-        "\nGeometric mean: {:.2} times the best peer, {:.2} times tokio.",
-        mean(Row::best_peer),
-        mean(|_| 1)
-    );
+    let all: Vec<&Row> = rows.iter().collect();
+    print_means("Geometric mean", &all);
+    let others: Vec<&Row> = rows
+        .iter()
+        .filter(|row| row.name != workloads::LONE_CALLER)
+        .collect();
+    if (1..all.len()).contains(&others.len()) {
+        print_means("Without the lone caller", &others);
+    }
     for row in rows
         .iter()
         .filter(|row| row.median(0, |it| it.latency_us) > 0.0)
@@ -219,16 +259,29 @@ fn print_rates(title: &str, rows: &[Row]) {
 }
 
 fn print_guards(rows: &[Row]) {
-    print_header("guards", &["guard", "ours / tokio", "ratio"]);
-    let print = |name: &str, row: &Row, field: fn(&Reading) -> f64| {
-        let ratio = Some(row.median(0, field) / row.median(1, field)).filter(|it| it.is_finite());
-        let ratio = ratio.map_or(String::new(), |ratio| format!("{ratio:.2}"));
-        print_row(&[name.to_owned(), row.versus_tokio(field), ratio]);
-    };
+    print_header(
+        "guards",
+        &["guard", "ours / tokio", "ratio", "limit", "holds"],
+    );
     for row in rows {
-        print(row.name, row, |reading| reading.latency_us);
+        let (_, limit) = guards::GUARDS
+            .into_iter()
+            .find(|guard| guard.0 == row.name)
+            .unwrap();
+        let print = |name: &str, field: fn(&Reading) -> f64| {
+            let (ours, tokios) = (row.median(0, field), row.median(1, field));
+            let ratio = Some(ours / tokios).filter(|ratio| ratio.is_finite());
+            print_row(&[
+                name.to_owned(),
+                row.versus_tokio(field),
+                ratio.map_or(String::new(), |ratio| format!("{ratio:.2}")),
+                limit.label(),
+                verdict(limit.allows(ours, tokios)),
+            ]);
+        };
+        print(row.name, |reading| reading.latency_us);
         if row.median(0, |reading| reading.cpu_us) > 0.0 {
-            print("the same: CPU µs a task", row, |reading| reading.cpu_us);
+            print("the same: CPU µs a task", |reading| reading.cpu_us);
         }
     }
 }
@@ -253,11 +306,13 @@ fn panel(row: &Row) -> Panel {
 fn main() -> anyhow::Result<()> {
     common::serve_child(Run::in_this_process);
     let (args, steps_per_micro) = (Args::parse(), common::steps_per_micro());
-    let has_taskset = cfg!(target_os = "linux");
     for table in [
         Table::Main,
         Table::Varied,
         Table::Unseen,
+        Table::Tiny,
+        Table::Span,
+        Table::Map,
         Table::Guards,
         Table::OneCpu,
         Table::CurrentThread,
@@ -267,8 +322,9 @@ fn main() -> anyhow::Result<()> {
         let peers: Vec<Name> = table.peers().iter().copied().filter(is_wanted).collect();
         let mut rows = Vec::new();
         for (row, &name) in table.rows().iter().enumerate() {
+            let needs_linux = table == Table::OneCpu || name.contains("wake-ups");
             if args.wants(&format!("{}:{name}", table.name()))
-                && (has_taskset || table != Table::OneCpu)
+                && (cfg!(target_os = "linux") || !needs_linux)
             {
                 let command = |&peer: &Name| {
                     Run {

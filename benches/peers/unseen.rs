@@ -1,123 +1,137 @@
-//! Requests as services make them, kept apart from the workloads that the pool is tuned on.
+//! Real work that the pool is not tuned on. Once a change is made for one of these rows, move them
+//! all to `varied` and write new ones.
 
-use crate::harness::{Reading, bursts, closed_loop, requests, run};
-use crate::peer::Peer;
-use crate::varied::hash_password;
-use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
+use crate::common::peer::{Peer, run};
+use crate::common::work::{
+    TEXT, ask_name_server, blur, path_in, scratch, sort_words, start_name_server, words,
+};
+use crate::harness::{Reading, bursts, closed_loop, requests};
 use rusqlite::Connection;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use std::collections::HashMap;
 use std::hint::black_box;
-use std::io::{Read, Write};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 pub const ROWS: [&str; 9] = [
-    "24 callers, gunzip 11 KiB",
-    "48 callers, JSON of 1 to 1,000 records, mostly few",
-    "40 callers, SQLite file, a connection for each thread",
-    "20 callers, read, then hash, then JSON: three tasks a request",
-    "6 callers, list a folder and read each file in a task",
-    "32 callers, write a file and sync it",
-    "80 callers, a look-up or, 1 in 2,000, argon2",
-    "500 callers, random pauses of up to 8 ms, then gunzip",
-    "2 callers, fan-outs of 500 hashes of 1 KiB",
+    "10 callers, total a CSV file of 300 lines",
+    "56 callers, SQLite transactions on four shards",
+    "5 callers, walk a tree of 60 files",
+    "36 callers, a blocking look-up over loopback",
+    "3 callers, fan-outs of 16 image tiles",
+    "70 callers, read 4 KiB at a random offset and check its CRC",
+    "14 callers, parse a TOML file",
+    "28 callers, write, rename, then remove: three tasks a request",
+    "200 callers, a 3 ms pause, then sort 20 to 2,000 words",
 ];
 
-const TEXT: &[u8] = include_bytes!("../../LICENSE-APACHE");
-
-static GZIPPED: LazyLock<Vec<u8>> =
-    LazyLock::new(|| read_all(GzEncoder::new(TEXT, Compression::default())));
-
-fn read_all(mut reader: impl Read) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes).unwrap();
-    bytes
+fn total_by_item(csv: &str) -> usize {
+    let mut totals = HashMap::<&str, f64>::new();
+    for (item, price) in csv.lines().filter_map(|line| line.rsplit_once(',')) {
+        *totals.entry(item).or_default() += price.parse::<f64>().unwrap();
+    }
+    black_box(totals).len()
 }
 
-fn gunzip(_: u64) -> usize {
-    read_all(GzDecoder::new(&GZIPPED[..])).len()
+fn transfer(number: u64) {
+    static SHARDS: LazyLock<[Mutex<Connection>; 4]> = LazyLock::new(|| {
+        std::array::from_fn(|_| {
+            let shard = Connection::open_in_memory().unwrap();
+            let create = "CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance INTEGER)";
+            shard.execute_batch(create).unwrap();
+            Mutex::new(shard)
+        })
+    });
+    let mut shard = SHARDS[number as usize % 4].lock().unwrap();
+    let transaction = shard.transaction().unwrap();
+    let add =
+        "INSERT INTO accounts VALUES (?1, ?2) ON CONFLICT DO UPDATE SET balance = balance + ?2";
+    for (account, amount) in [(number % 5_000, -5), (number * 31 % 5_000, 5)] {
+        transaction.execute(add, [account as i32, amount]).unwrap();
+    }
+    transaction.commit().unwrap();
 }
 
-fn json_records(count: u64) -> usize {
-    let record = |id: u64| json!({ "id": id, "tags": ["a", "b"], "ok": id % 2 == 0 });
-    let text = Value::from_iter((0..count).map(record)).to_string();
-    black_box(serde_json::from_str::<Value>(&text).unwrap());
-    text.len()
+fn plant_tree(root: &Path) {
+    for file in 0..60 {
+        let folder = root.join(format!("{}/{}", file % 3, file % 4));
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join(file.to_string()), &TEXT[..file]).unwrap();
+    }
 }
 
-fn fill_database(path: &Path) {
-    let fill = "CREATE TABLE orders (id INTEGER PRIMARY KEY, total INTEGER);
-        WITH RECURSIVE ids(id) AS (SELECT 0 UNION ALL SELECT id + 1 FROM ids WHERE id < 49999)
-        INSERT INTO orders SELECT id, id % 97 FROM ids";
-    Connection::open(path).unwrap().execute_batch(fill).unwrap();
+fn size_of_tree(root: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(root).into_iter();
+    entries
+        .map(|entry| entry.unwrap().metadata().unwrap().len())
+        .sum()
 }
 
-fn sum_orders(path: &Path, number: u64) -> u32 {
-    thread_local!(static OWN: std::cell::OnceCell<Connection> = const { std::cell::OnceCell::new() });
-    OWN.with(|own| {
-        let database = own.get_or_init(|| Connection::open(path).unwrap());
-        let query = "SELECT sum(total) FROM orders WHERE id BETWEEN ?1 AND ?1 + 100";
-        let mut statement = database.prepare_cached(query).unwrap();
-        let first = (number * 131 % 49_000) as u32;
-        statement.query_row([first], |row| row.get(0)).unwrap()
-    })
+fn check_block(path: &Path, number: u64) -> u32 {
+    let (mut file, mut block) = (std::fs::File::open(path).unwrap(), [0; 4096]);
+    file.seek(SeekFrom::Start(number * 613 % 1_000 * 4096))
+        .unwrap();
+    file.read_exact(&mut block).unwrap();
+    let mut crc = flate2::Crc::new();
+    crc.update(&block);
+    crc.sum()
 }
 
-fn write_durably(folder: &Path) {
-    let mut file = tempfile::tempfile_in(folder).unwrap();
-    file.write_all(&TEXT[..2048]).unwrap();
-    file.sync_data().unwrap();
-}
-
-async fn three_stages<P: Peer>() -> u64 {
-    let bytes = run::<P, _>(|| std::fs::read("LICENSE-MIT").unwrap()).await;
-    let digest = run::<P, _>(move || Sha256::digest(bytes)).await;
-    black_box(run::<P, _>(move || json_records(u64::from(digest[0] % 2) + 8)).await);
+async fn publish<P: Peer>(folder: &'static Path) -> u64 {
+    let draft = folder.join(fastrand::u64(..).to_string());
+    let draft = run::<P, _>(move || std::fs::write(&draft, &TEXT[..600]).map(|()| draft))
+        .await
+        .unwrap();
+    let done = draft.with_extension("done");
+    let done = run::<P, _>(move || std::fs::rename(draft, &done).map(|()| done))
+        .await
+        .unwrap();
+    run::<P, _>(move || std::fs::remove_file(done))
+        .await
+        .unwrap();
     3
 }
 
-async fn read_folder<P: Peer>() -> u64 {
-    let list = || Vec::from_iter(std::fs::read_dir("docs").unwrap().map(Result::unwrap));
-    let mut reads = Vec::new();
-    for entry in run::<P, _>(list).await {
-        reads.push(P::start(move || std::fs::read(entry.path()).unwrap().len()).await);
-    }
-    1 + futures::future::join_all(reads).await.len() as u64
-}
-
-async fn after_a_pause<P: Peer>() -> u64 {
-    tokio::time::sleep(Duration::from_micros(fastrand::u64(..8_000))).await;
-    black_box(run::<P, _>(|| gunzip(0)).await);
+async fn sort_after_a_pause<P: Peer>() -> u64 {
+    tokio::time::sleep(Duration::from_millis(3)).await;
+    let count = 2_000 / fastrand::usize(1..=100);
+    black_box(run::<P, _>(move || sort_words(count, count as u64)).await);
     1
 }
 
 pub async fn row<P: Peer>(row: usize) -> Reading {
-    let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let in_scratch = |name: &str| &*Box::leak(scratch.path().join(name).into_boxed_path());
-    let (folder, database) = (in_scratch(""), in_scratch("orders.db"));
+    let scratch = scratch();
+    let (folder, file) = (path_in(&scratch, ""), path_in(&scratch, "data"));
+    let lines = |count: usize, line: fn((usize, &str)) -> String| -> &'static str {
+        String::from_iter(words(count, 0).into_iter().enumerate().map(line)).leak()
+    };
     match row {
-        0 => closed_loop::<P, _>(24, gunzip).await,
-        1 => {
-            closed_loop::<P, _>(48, |number| json_records(1_000 / (1 + number * 37 % 1_000))).await
+        0 => {
+            let csv = lines(300, |(index, word)| format!("{word},{index}.25\n"));
+            closed_loop::<P, _>(10, move |_| total_by_item(csv)).await
         }
+        1 => closed_loop::<P, _>(56, transfer).await,
         2 => {
-            fill_database(database);
-            closed_loop::<P, _>(40, move |number| sum_orders(database, number)).await
+            plant_tree(folder);
+            closed_loop::<P, _>(5, move |_| size_of_tree(folder)).await
         }
-        3 => requests(20, three_stages::<P>).await,
-        4 => requests(6, read_folder::<P>).await,
-        5 => closed_loop::<P, _>(32, move |_| write_durably(folder)).await,
+        3 => {
+            let server = start_name_server();
+            closed_loop::<P, _>(36, move |_| ask_name_server(server)).await
+        }
+        4 => bursts::<P, _>(3, 16, |number| blur(96, number)).await,
+        5 => {
+            std::fs::write(file, TEXT.repeat(400)).unwrap();
+            closed_loop::<P, _>(70, move |number| check_block(file, number)).await
+        }
         6 => {
-            let look_up = |number: u64| match number % 2_000 {
-                1_999 => hash_password(number).len(),
-                _ => json_records(1),
-            };
-            closed_loop::<P, _>(80, look_up).await
+            let text = lines(20, |(index, word)| {
+                format!("[route{index}]\nname = {word:?}\nports = [80, {index}]\n")
+            });
+            closed_loop::<P, _>(14, move |_| text.parse::<toml::Table>().unwrap().len()).await
         }
-        7 => requests(500, after_a_pause::<P>).await,
-        _ => bursts::<P, _>(2, 500, |_| Sha256::digest(&TEXT[..1024])).await,
+        7 => requests(28, move || publish::<P>(folder)).await,
+        _ => requests(200, sort_after_a_pause::<P>).await,
     }
 }

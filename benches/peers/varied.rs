@@ -1,9 +1,9 @@
 //! Real work, in other lengths, mixtures and arrival patterns than the eight main workloads.
 
+use crate::common::peer::{Peer, run};
+use crate::common::work::{TEXT, hash_password};
 use crate::common::{compute, cpus};
-use crate::harness::{Reading, bursts, closed_loop, measure, requests, run};
-use crate::peer::Peer;
-use argon2::Argon2;
+use crate::harness::{Reading, bursts, closed_loop, measure, requests};
 use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 use std::hint::black_box;
@@ -56,9 +56,7 @@ fn json(_: u64) -> usize {
 fn deflate(_: u64) -> usize {
     let mut encoder =
         flate2::write::DeflateEncoder::new(Vec::new(), flate2::Compression::default());
-    encoder
-        .write_all(&include_bytes!("../../LICENSE-APACHE")[..4096])
-        .unwrap();
+    encoder.write_all(&TEXT[..4096]).unwrap();
     encoder.finish().unwrap().len()
 }
 
@@ -69,14 +67,6 @@ fn query(number: u64) -> String {
             row.get(0)
         })
         .unwrap()
-}
-
-pub fn hash_password(number: u64) -> [u8; 32] {
-    let mut hash = [0; 32];
-    Argon2::default()
-        .hash_password_into(&number.to_le_bytes(), b"sixteen byte salt", &mut hash)
-        .unwrap();
-    hash
 }
 
 /// They end with the process.

@@ -1,14 +1,17 @@
-//! The eight workloads that the pool was tuned on, and the guards against paying for that elsewhere.
+//! Synthetic workloads: the eight main ones, and tiny tasks from a few callers or in a batch.
 
-use crate::common::{compute, micros, percentile, status_field};
-use crate::harness::{Reading, bursts, closed_loop, measure, run, spawn_callers, with_timer_probe};
-use crate::peer::Peer;
-use std::sync::{Arc, Barrier, Mutex};
+use crate::common::compute;
+use crate::common::peer::Peer;
+use crate::harness::{Reading, bursts, closed_loop, requests, with_timer_probe};
+use std::hint::black_box;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+/// The row that a mean is also given without, since its ratio is far above the others.
+pub const LONE_CALLER: &str = "1 caller, empty task";
 
 pub const MAIN: [&str; 8] = [
-    "1 caller, empty task",
+    LONE_CALLER,
     "64 callers, empty task",
     "1,024 callers, empty task",
     "bursts of 10,000, then join",
@@ -33,103 +36,33 @@ pub async fn main_row<P: Peer>(row: usize, steps_per_micro: f64) -> Reading {
     }
 }
 
-pub const GUARDS: [&str; 4] = [
-    "trickle of 500 a second: median µs to the result",
-    "new task while 8 are blocked: median µs to its start",
-    "256 sleeps of 50 ms from cold: µs to the last",
-    "idle for 1 s after work: context switches",
+/// The rows of `MAIN` whose tasks are short enough for a span's cost to show.
+pub const IN_A_SPAN: &[&str] = MAIN.split_at(6).0;
+
+pub const TINY: [&str; 4] = [
+    "8 callers, empty task",
+    "32 callers, empty task",
+    "8 callers, 1 µs of CPU",
+    "32 callers, 1 µs of CPU",
 ];
 
-pub async fn guard<P: Peer>(row: usize) -> Reading {
-    let latency_us = match row {
-        0 => return trickle::<P>().await,
-        1 => start_behind_blocked::<P>().await,
-        2 => cold_sleeps::<P>().await,
-        _ => idle_switches::<P>().await,
-    };
-    Reading {
-        latency_us,
-        ..Reading::default()
-    }
+pub async fn tiny_row<P: Peer>(row: usize, steps_per_micro: f64) -> Reading {
+    let (callers, micros) = [(8, 0.0), (32, 0.0), (8, 1.0), (32, 1.0)][row];
+    let steps = (micros * steps_per_micro) as u64;
+    closed_loop::<P, _>(callers, move |_| compute(steps)).await
 }
 
-async fn trickle<P: Peer>() -> Reading {
-    let times = Arc::new(Mutex::new(Vec::new()));
-    let reading = measure(|stop| {
-        let times = Arc::clone(&times);
-        spawn_callers(1, move |_| {
-            let (stop, times) = (stop.clone(), Arc::clone(&times));
-            async move {
-                let (mut ticks, mut own) =
-                    (tokio::time::interval(Duration::from_millis(2)), Vec::new());
-                while !stop.is_set() {
-                    ticks.tick().await;
-                    let start = Instant::now();
-                    run::<P, _>(|| ()).await;
-                    own.push(micros(start.elapsed()));
-                }
-                let count = own.len() as u64;
-                *times.lock().unwrap() = own;
-                count
-            }
-        })
-    })
-    .await;
-    let latency_us = percentile(times.lock().unwrap().drain(..), 50.0);
-    Reading {
-        latency_us,
-        ..reading
-    }
-}
+pub const MAP: [&str; 4] = [
+    "10,000 items of 0.1 µs (rayon: par_iter)",
+    "10,000 items of 1 µs",
+    "10,000 items of 10 µs",
+    "100 items of 1 µs",
+];
 
-/// Each probe blocks too, so every one of them needs a thread that does not exist yet.
-async fn start_behind_blocked<P: Peer>() -> f64 {
-    const BLOCKED: usize = 8;
-    const PROBES: usize = 100;
-    let release = Arc::new(Barrier::new(BLOCKED + PROBES + 1));
-    let mut tasks = Vec::new();
-    for _ in 0..BLOCKED + PROBES {
-        let (release, called) = (Arc::clone(&release), Instant::now());
-        let task = move || {
-            let delay = micros(called.elapsed());
-            release.wait();
-            delay
-        };
-        tasks.push(P::start(task).await);
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
-    release.wait();
-    percentile(
-        futures::future::join_all(tasks).await.split_off(BLOCKED),
-        50.0,
-    )
-}
-
-async fn cold_sleeps<P: Peer>() -> f64 {
-    let (start, mut tasks) = (Instant::now(), Vec::new());
-    for _ in 0..256 {
-        tasks.push(P::start(|| sleep(Duration::from_millis(50))).await);
-    }
-    futures::future::join_all(tasks).await;
-    micros(start.elapsed())
-}
-
-/// Of every thread but this one.
-async fn idle_switches<P: Peer>() -> f64 {
-    let switches = || {
-        let threads = std::fs::read_dir("/proc/self/task")
-            .into_iter()
-            .flatten()
-            .flatten();
-        let of = |status: std::path::PathBuf| status_field(status, "voluntary_ctxt_switches");
-        threads
-            .map(|thread| of(thread.path().join("status")))
-            .sum::<f64>()
-            - of("/proc/thread-self/status".into())
-    };
-    closed_loop::<P, _>(64, |_| ()).await;
-    sleep(Duration::from_millis(200));
-    let before = switches();
-    sleep(Duration::from_secs(1));
-    switches() - before
+pub async fn map_row<P: Peer>(row: usize, steps_per_micro: f64) -> Reading {
+    let (items, micros) = [(10_000, 0.1), (10_000, 1.0), (10_000, 10.0), (100, 1.0)][row];
+    let steps = (micros * steps_per_micro) as u64;
+    let batch =
+        move || async move { black_box(P::map(items, move |_| compute(steps)).await).len() as u64 };
+    requests(1, batch).await
 }

@@ -1,14 +1,12 @@
 //! A producer that outruns four workers: peak memory, beside tokio's unbounded queue.
 
-mod common;
-
-use clap::Parser;
-use common::{Args, median, print_header, print_row};
+use crate::Run;
+use crate::common::{self, Args, median, print_header, print_row};
 use std::time::Duration;
 
 /// Gives the peak resident memory in MiB.
 #[tokio::main]
-async fn produce((is_ours, tasks): (bool, usize)) -> f64 {
+pub async fn produce(is_ours: bool, tasks: usize) -> f64 {
     let pool = spawn_bounded::Pool::builder()
         .max_threads(4)
         .queue_capacity(64)
@@ -34,17 +32,13 @@ async fn produce((is_ours, tasks): (bool, usize)) -> f64 {
     common::own_status("VmHWM") / 1024.0
 }
 
-fn main() {
-    common::serve_child(produce);
-    let args = Args::parse();
-    if !args.wants("overload") {
-        return;
-    }
+pub fn print(args: &Args) {
     let cases = [(true, 20_000), (true, 200_000), (false, 20_000)];
-    let mut commands = cases.map(|case| common::child(&case, false));
+    let mut commands =
+        cases.map(|(is_ours, tasks)| common::child(&Run::Memory { is_ours, tasks }, false));
     let readings = common::interleave::<f64>(&mut commands, args.rounds.min(3));
     print_header(
-        "overload: tasks that hold 64 KiB, 4 workers",
+        "memory: tasks that hold 64 KiB, 4 workers",
         &["pool", "tasks", "peak MiB"],
     );
     for ((is_ours, tasks), peaks) in cases.into_iter().zip(readings) {

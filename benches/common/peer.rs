@@ -1,7 +1,8 @@
 //! The contenders, behind one interface that adds no allocation or dynamic call to any of them.
 
 use crate::common::cpus;
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, stream};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::sync::LazyLock;
 use tokio::sync::Semaphore;
@@ -47,15 +48,41 @@ impl Name {
 pub trait Work<R>: FnOnce() -> R + Send + 'static {}
 impl<R, F: FnOnce() -> R + Send + 'static> Work<R> for F {}
 
+/// Work that is done many times, each with a number of its own.
+pub trait Job<R>: Fn(u64) -> R + Copy + Send + Sync + 'static {}
+impl<R, F: Fn(u64) -> R + Copy + Send + Sync + 'static> Job<R> for F {}
+
 pub trait Peer: 'static {
     /// The first await starts the task, and the second gives its result.
     fn start<R: Send + 'static>(
         f: impl Work<R>,
     ) -> impl Future<Output = impl Future<Output = R> + Send + 'static> + Send;
+
+    /// Applies `f` to each number below `items`, in this contender's usual way for a batch.
+    fn map<R: Send + 'static>(items: u64, f: impl Job<R>) -> impl Future<Output = Vec<R>> + Send {
+        let tasks = stream::iter(0..items).then(move |item| Self::start(move || f(item)));
+        tasks.buffered(64).collect().boxed()
+    }
+}
+
+pub async fn run<P: Peer, R: Send + 'static>(f: impl Work<R>) -> R {
+    P::start(f).await.await
+}
+
+/// Carries the caller's span into the task, as users of the other pools do by hand.
+pub struct WithSpan<P>(P);
+
+impl<P: Peer> Peer for WithSpan<P> {
+    fn start<R: Send + 'static>(
+        f: impl Work<R>,
+    ) -> impl Future<Output = impl Future<Output = R> + Send + 'static> + Send {
+        let span = tracing::Span::current();
+        P::start(move || span.in_scope(f))
+    }
 }
 
 macro_rules! peer {
-    ($name:ident, |$f:ident| $start:expr) => {
+    ($name:ident, |$f:ident| $start:expr $(, $map:item)?) => {
         pub struct $name;
         impl Peer for $name {
             async fn start<R: Send + 'static>(
@@ -63,6 +90,7 @@ macro_rules! peer {
             ) -> impl Future<Output = R> + Send + 'static {
                 $start
             }
+            $($map)?
         }
     };
 }
@@ -71,8 +99,14 @@ static PERMITS: Semaphore = Semaphore::const_new(64);
 static AFFINITY: LazyLock<affinitypool::Threadpool> =
     LazyLock::new(|| affinitypool::Threadpool::new(cpus()));
 
-peer!(Ours, |f| spawn_bounded::spawn_bounded(f)
-    .map(Result::unwrap));
+peer!(
+    Ours,
+    |f| spawn_bounded::spawn_bounded(f).map(Result::unwrap),
+    fn map<R: Send + 'static>(items: u64, f: impl Job<R>) -> impl Future<Output = Vec<R>> + Send {
+        let results = spawn_bounded::Pool::global().map(stream::iter(0..items), f);
+        results.map(Result::unwrap).collect().boxed()
+    }
+);
 peer!(Tokio, |f| tokio::task::spawn_blocking(f)
     .map(Result::unwrap));
 peer!(TokioSemaphore, |f| {
@@ -84,5 +118,11 @@ peer!(TokioSemaphore, |f| {
     task.map(Result::unwrap)
 });
 peer!(Blocking, |f| blocking::unblock(f));
-peer!(Rayon, |f| tokio_rayon::spawn(f));
+peer!(
+    Rayon,
+    |f| tokio_rayon::spawn(f),
+    fn map<R: Send + 'static>(items: u64, f: impl Job<R>) -> impl Future<Output = Vec<R>> + Send {
+        tokio_rayon::spawn(move || (0..items).into_par_iter().map(f).collect())
+    }
+);
 peer!(Affinity, |f| AFFINITY.spawn(f));
