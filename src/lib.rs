@@ -50,6 +50,7 @@ mod probe;
 mod runtime;
 mod sched;
 mod sync;
+mod sys;
 mod task;
 mod unwind;
 

@@ -18,8 +18,7 @@ use std::time::Duration;
 
 /// The CPUs that this process may use, container quotas and affinity included.
 pub(crate) fn cpus() -> usize {
-    static CPUS: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    static CPUS: LazyLock<usize> = LazyLock::new(crate::sys::cpus_or_estimate);
     *CPUS
 }
 

@@ -30,7 +30,7 @@ impl Engine {
             Duty::Notify(waiter) => wake(waiter.take_waker()),
             Duty::Deliver(mut wakes) => wakes.deliver(),
             Duty::HandBack(waiter) => {
-                waiter.header.close_trace();
+                waiter.header.close_trace("shut_down");
                 waiter.header.raise(Flag::REFUSED);
                 wake(waiter.take_waker());
                 waiter.header.close_link();
@@ -63,7 +63,7 @@ impl Engine {
 
     fn investigate(self: &Arc<Self>, suspects: &Suspects) {
         for link in suspects.running.iter().filter_map(|seen| seen.task.link) {
-            link.mend();
+            link.retry_guard();
         }
         for task in Sighting::describe_all(&suspects.long) {
             self.emit(&Event::LongRunning(task));

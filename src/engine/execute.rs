@@ -5,7 +5,7 @@ use crate::clock::{self, Nanos};
 use crate::error::TaskError;
 use crate::observe::{TaskInfo, TaskReport};
 use crate::sched::Ended;
-use crate::task::{Shown, Task, current, wake};
+use crate::task::{Shown, Task, current, outcome_of, wake};
 use crate::unwind::contain;
 
 use std::time::Duration;
@@ -22,10 +22,7 @@ pub(crate) fn execute(task: &Task, hooks: &Hooks, admitted_at: Nanos, mut starte
         admission_wait: clock::between(header.joined, admitted_at),
         queue_wait: clock::between(admitted_at, taken),
     };
-    let trace = header.take_trace().map(|trace| {
-        let guard = trace.enter(clock::between(header.joined, taken));
-        (trace, guard)
-    });
+    let trace = header.trace.enter(|| clock::between(header.joined, taken));
     if let Some(hook) = &hooks.before_task {
         contain(|| hook(&info()));
         started = clock::now();
@@ -47,8 +44,9 @@ pub(crate) fn execute(task: &Task, hooks: &Hooks, admitted_at: Nanos, mut starte
         });
         now = clock::now();
     }
-    if let Some((trace, guard)) = trace {
-        trace.exit(guard, Duration::from_nanos(ran));
+    if let Some(trace) = trace {
+        let outcome = if panicked { "panicked" } else { "completed" };
+        trace.exit(Duration::from_nanos(ran), outcome);
     }
     Ended {
         panicked,
@@ -60,20 +58,26 @@ pub(crate) fn execute(task: &Task, hooks: &Hooks, admitted_at: Nanos, mut starte
 
 /// Drops the closure, in its runtime's context as tokio would, resolves the handle and closes the link.
 pub(crate) fn discard(task: &Task, error: TaskError) {
-    let runtime = task.header.link.and_then(|link| link.host());
+    let runtime = task.header.link.and_then(|link| link.handle());
     // Entering fails only in a thread-local's destructor.
     let context = runtime
         .as_ref()
-        .and_then(|runtime| contain(|| runtime.handle.enter()));
-    task.body.fail(error);
+        .and_then(|runtime| contain(|| runtime.enter()));
+    fail(task, error);
     contain(|| drop(context));
     resolve(task);
     task.header.close_link();
 }
 
+/// Drops the closure of a task that will not run, and ends its span.
+pub(crate) fn fail(task: &Task, error: TaskError) {
+    let outcome = outcome_of(&error);
+    task.body.fail(error);
+    task.header.close_trace(outcome);
+}
+
 /// Shows the outcome of a task that no worker ran, and wakes the caller.
 pub(crate) fn resolve(task: &Task) {
-    task.header.close_trace();
     let Shown { waker, is_orphan } = task.show_outcome();
     if is_orphan {
         task.body.drop_outcome();

@@ -1,13 +1,23 @@
-//! Getting a thread for a seat, and giving the seat up when the thread ends or never comes.
+//! Getting a thread for a worker, and telling the scheduler when it ends or never comes.
 
 use super::Engine;
 use crate::error::TaskError;
+use crate::runtime::{self, Retire, Retirement, WorkerHandle, undocumented};
 use crate::sched::SeatId;
+use crate::sys::{affinity, priority};
 use crate::unwind::catch;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::{fmt, io, thread};
+
+/// A closure may count on a large stack that its runtime was given, and tokio does not tell the size.
+/// Where address space is plenty, the untouched part costs nothing. `RUST_MIN_STACK` can raise it.
+static DEFAULT_STACK_SIZE: LazyLock<Option<usize>> = LazyLock::new(|| {
+    let asked = std::env::var("RUST_MIN_STACK").ok();
+    let asked: usize = asked.and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
+    cfg!(target_pointer_width = "64").then_some(asked.max(8 << 20))
+});
 
 /// A worker that needs a thread, as given to a [`spawn_handler`](crate::Builder::spawn_handler).
 ///
@@ -18,10 +28,66 @@ pub struct Worker {
     name: String,
 }
 
+/// A worker's entry in the scheduler.
+#[derive(Clone)]
+struct Entry {
+    engine: Arc<Engine>,
+    id: SeatId,
+    /// Raised before the scheduler may give `id` to another worker.
+    is_removed: Arc<AtomicBool>,
+    handle: Arc<WorkerHandle>,
+}
+
+/// The way by which a runtime retires a worker. It does not keep the pool alive.
+struct Remote {
+    engine: Weak<Engine>,
+    id: SeatId,
+    is_removed: Arc<AtomicBool>,
+}
+
+impl Retire for Remote {
+    fn retire(&self, when: Retirement) {
+        let is_present = || !self.is_removed.load(Relaxed);
+        if let Some(engine) = self.engine.upgrade().filter(|_| is_present()) {
+            // The scheduler's lock orders this second look with the removal.
+            engine.change(|scheduler, _| is_present().then(|| scheduler.retire(self.id, when)));
+        }
+    }
+}
+
+impl Entry {
+    fn new(engine: &Arc<Engine>, id: SeatId) -> Self {
+        let is_removed = Arc::<AtomicBool>::default();
+        let handle = WorkerHandle::new(Remote {
+            engine: Arc::downgrade(engine),
+            id,
+            is_removed: Arc::clone(&is_removed),
+        });
+        Self {
+            engine: Arc::clone(engine),
+            id,
+            is_removed,
+            handle,
+        }
+    }
+
+    fn work(self) {
+        let work = move || self.handle.bind(|| self.engine.work(self.id));
+        match cfg!(spawn_bounded_loom) {
+            true => work(),
+            false => undocumented::with_task_id(work),
+        }
+    }
+
+    fn remove(&self) {
+        self.is_removed.store(true, Relaxed);
+        self.engine.change(|scheduler, _| scheduler.vacate(self.id));
+    }
+}
+
 /// Shared by the launcher and the worker. Whichever lets go last knows how the launch went.
 struct Launch {
-    engine: Arc<Engine>,
-    seat: SeatId,
+    entry: Entry,
     has_run: AtomicBool,
     error: OnceLock<io::Error>,
 }
@@ -30,20 +96,31 @@ impl Drop for Launch {
     fn drop(&mut self) {
         if !*self.has_run.get_mut() {
             let unexplained = || io::Error::other("the spawn handler dropped the worker unrun");
-            let error = self.error.take().unwrap_or_else(unexplained);
-            self.engine
-                .change(|scheduler, now| scheduler.launch_failed(self.seat, error, now));
+            let (error, entry) = (self.error.take().unwrap_or_else(unexplained), &self.entry);
+            entry.is_removed.store(true, Relaxed);
+            entry.handle.note_exit();
+            entry
+                .engine
+                .change(|scheduler, now| scheduler.launch_failed(entry.id, error, now));
         }
     }
 }
 
-/// Frees the seat when dropped.
-struct Tenancy(Arc<Engine>, SeatId);
+/// Calls `act` once the thread-locals that this thread first uses from now on have been destroyed,
+/// since they go in reverse order. A later call on the same thread brings that forward.
+fn at_thread_exit(act: impl FnOnce() + 'static) {
+    struct AtExit(Option<Box<dyn FnOnce()>>);
 
-impl Drop for Tenancy {
-    fn drop(&mut self) {
-        self.0.change(|scheduler, _| scheduler.vacate(self.1));
+    impl Drop for AtExit {
+        fn drop(&mut self) {
+            if let Some(act) = self.0.take() {
+                act();
+            }
+        }
     }
+
+    thread_local!(static AT_EXIT: Cell<AtExit> = const { Cell::new(AtExit(None)) });
+    AT_EXIT.with(|slot| slot.set(AtExit(Some(Box::new(act)))));
 }
 
 impl Worker {
@@ -54,33 +131,65 @@ impl Worker {
 
     /// The pool's [`stack_size`](crate::Builder::stack_size), if one was set.
     pub fn stack_size(&self) -> Option<usize> {
-        self.launch.engine.setup.stack_size
+        self.launch.entry.engine.setup.stack_size
     }
 
     /// Serves the pool on the calling thread, and returns when the pool retires this worker.
     pub fn run(self) {
-        drop(self.serve());
+        let entry = self.accept();
+        // A worker that runs inside another's task leaves the thread's end to that one.
+        let is_outermost = !cfg!(spawn_bounded_loom) && WorkerHandle::current().is_none();
+        if is_outermost {
+            let handle = Arc::clone(&entry.handle);
+            at_thread_exit(move || handle.note_exit());
+        }
+        entry.clone().work();
+        entry.remove();
+        match is_outermost {
+            true => entry.handle.note_return(),
+            false => entry.handle.note_exit(),
+        }
     }
 
-    fn serve(self) -> Tenancy {
+    fn accept(self) -> Entry {
         self.launch.has_run.store(true, Relaxed);
-        let tenancy = Tenancy(Arc::clone(&self.launch.engine), self.launch.seat);
-        drop(self);
-        tenancy.0.work(tenancy.1);
-        tenancy
+        self.launch.entry.clone()
     }
 
-    fn spawn_on_new_thread(self) -> io::Result<()> {
-        thread_local!(static TENANCY: Cell<Option<Tenancy>> = const { Cell::new(None) });
+    fn run_on_own_thread(self) {
+        let entry = self.accept();
+        let ended = entry.clone();
+        // The pool does not count as terminated before the tasks' thread-locals have been destroyed.
+        at_thread_exit(move || {
+            ended.remove();
+            ended.handle.note_exit();
+        });
+        affinity::reset();
+        if !priority::restore() {
+            entry.handle.note_low_priority();
+        }
+        entry.work();
+    }
 
+    fn spawn_thread(self) -> io::Result<()> {
         let mut builder = thread::Builder::new().name(self.name.clone());
-        if let Some(size) = self.stack_size() {
+        if let Some(size) = self.stack_size().or(*DEFAULT_STACK_SIZE) {
             builder = builder.stack_size(size);
         }
-        // The first thread-local to be touched is destroyed last, so the pool does not count as
-        // terminated before the destructors of the tasks' thread-locals have run.
-        let spawned = builder.spawn(move || TENANCY.with(|slot| slot.set(Some(self.serve()))));
-        spawned.map(drop)
+        let handle = Arc::clone(&self.launch.entry.handle);
+        handle.set_thread(builder.spawn(move || self.run_on_own_thread())?);
+        Ok(())
+    }
+
+    /// Hands the worker to `spawn`, and notes why if that fails.
+    fn start_with(self, spawn: impl FnOnce(Self) -> io::Result<()>) {
+        let launch = Arc::clone(&self.launch);
+        let error = match catch(|| spawn(self)) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error,
+            Err(payload) => io::Error::other(TaskError::panicked(payload)),
+        };
+        let _ = launch.error.set(error);
     }
 }
 
@@ -91,27 +200,21 @@ impl fmt::Debug for Worker {
 }
 
 impl Engine {
-    pub(super) fn launch(self: &Arc<Self>, seat: SeatId) {
-        let launch = Arc::new(Launch {
-            engine: Arc::clone(self),
-            seat,
-            has_run: AtomicBool::new(false),
-            error: OnceLock::new(),
-        });
+    pub(super) fn launch(self: &Arc<Self>, id: SeatId) {
+        let entry = Entry::new(self, id);
+        runtime::adopt_worker(&entry.handle);
         let number = self.setup.launches.fetch_add(1, Relaxed);
         let worker = Worker {
-            launch: Arc::clone(&launch),
+            launch: Arc::new(Launch {
+                entry,
+                has_run: AtomicBool::new(false),
+                error: OnceLock::new(),
+            }),
             name: format!("{}-{number}", self.setup.name),
         };
-        let spawned = catch(|| match &self.setup.hooks.spawn_handler {
-            Some(handler) => handler(worker),
-            None => worker.spawn_on_new_thread(),
-        });
-        let error = match spawned {
-            Ok(Ok(())) => return,
-            Ok(Err(error)) => error,
-            Err(payload) => io::Error::other(TaskError::panicked(payload)),
-        };
-        let _ = launch.error.set(error);
+        match &self.setup.hooks.spawn_handler {
+            Some(handler) => worker.start_with(handler),
+            None => priority::at_normal_priority(|| worker.start_with(Worker::spawn_thread)),
+        }
     }
 }

@@ -7,7 +7,7 @@ mod launch;
 mod setup;
 mod worker;
 
-pub(crate) use execute::{discard, execute, resolve};
+pub(crate) use execute::{discard, execute, fail, resolve};
 pub use launch::Worker;
 pub(crate) use setup::{Hooks, Setup};
 
@@ -17,6 +17,7 @@ use crate::housekeeping::Desk;
 use crate::observe::{Broadcaster, Stats};
 use crate::sched::{Chore, Inbox, Scheduler};
 use crate::sync::Mutex;
+use crate::sys::fork::{self, PerProcess};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -28,7 +29,8 @@ pub(crate) struct Engine {
     pub(crate) setup: Setup,
     pub(crate) events: Broadcaster,
     pub(crate) terminated: CancellationToken,
-    pub(crate) desk: Desk,
+    pub(crate) desk: PerProcess<Desk>,
+    owner: fork::Owner,
     #[cfg(feature = "metrics")]
     publisher: crate::observe::Publisher,
 }
@@ -42,7 +44,8 @@ impl Engine {
             setup,
             events: Broadcaster::default(),
             terminated: CancellationToken::new(),
-            desk: Desk::default(),
+            desk: PerProcess::new(),
+            owner: fork::Owner::default(),
             #[cfg(feature = "metrics")]
             publisher: crate::observe::Publisher::default(),
         })
@@ -54,6 +57,7 @@ impl Engine {
         self: &Arc<Self>,
         change: impl FnOnce(&mut Scheduler, Nanos) -> T,
     ) -> T {
+        self.restart_if_forked();
         let now = clock::now();
         let mut scheduler = self.scheduler.lock();
         let result = scheduler.change(&self.inbox, now, change);
@@ -67,7 +71,17 @@ impl Engine {
 
     /// Reads something that the tasks in the inbox have no bearing on.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {
+        self.restart_if_forked();
         read(&self.scheduler.lock())
+    }
+
+    #[inline]
+    fn restart_if_forked(&self) {
+        self.owner.take_over(|| {
+            let mut scheduler = fork::lock_inherited(&self.scheduler);
+            scheduler.restart(self.setup.cpus, self.setup.patience);
+            self.inbox.restart();
+        });
     }
 
     pub(crate) fn stats(self: &Arc<Self>) -> Stats {

@@ -3,7 +3,7 @@
 use super::{Engine, execute};
 use crate::clock::{self, MILLI, Nanos};
 use crate::probe::Probe;
-use crate::runtime::is_same;
+use crate::runtime::{in_context, is_same};
 use crate::sched::{
     Duties, Ended, Job, LONGEST_SPIN, Next, Reported, SeatId, Survey, Wakes, WorkerThread,
 };
@@ -95,22 +95,16 @@ impl Shift<'_> {
     /// Runs tasks for as long as they come from one runtime, entering its context only once.
     fn serve_runtime(&mut self, job: Job) -> Next {
         let link = job.task.header.link;
-        let runtime = link.and_then(|link| {
-            link.mend();
-            link.host()
+        let next = in_context(link, || {
+            let mut next = self.run_job(job);
+            loop {
+                next = match next {
+                    Next::Run(job) if is_same(job.task.header.link, link) => self.run_job(job),
+                    Next::Spin(unbroken) => self.spin(unbroken),
+                    _ => return next,
+                };
+            }
         });
-        let context = runtime.as_ref().map(|runtime| runtime.handle.enter());
-        let mut next = self.run_job(job);
-        loop {
-            next = match next {
-                Next::Run(job) if is_same(job.task.header.link, link) => self.run_job(job),
-                Next::Spin(unbroken) => self.spin(unbroken),
-                _ => break,
-            };
-        }
-        // Panics if a task leaked a guard of its own.
-        contain(|| drop(context));
-        contain(|| drop(runtime));
         let unclosed = std::mem::take(&mut self.unclosed);
         if let Some(link) = link {
             link.close(unclosed);

@@ -1,6 +1,7 @@
 //! The one housekeeping thread. It starts when a pool first needs it and ends with the last pool.
 
 use crate::clock::{self, Backoff};
+use crate::sys::fork::PerProcess;
 use async_channel::{Receiver, Sender};
 use futures_util::future::BoxFuture;
 use std::io;
@@ -20,7 +21,7 @@ struct Vacancy {
 
 impl Office {
     pub(super) fn shared() -> Arc<Self> {
-        static SHARED: Mutex<Weak<Office>> = Mutex::new(Weak::new());
+        static SHARED: PerProcess<Mutex<Weak<Office>>> = PerProcess::new();
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         shared.upgrade().unwrap_or_else(|| {
             let (sender, tasks) = async_channel::unbounded();
@@ -59,6 +60,7 @@ impl Office {
 }
 
 fn run(tasks: Receiver<BoxFuture<'static, ()>>) {
+    crate::sys::affinity::reset();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .thread_name("expiry")
         .thread_keep_alive(Duration::from_millis(50))

@@ -3,6 +3,7 @@
 use super::{Command, Office};
 use crate::clock::{self, Nanos};
 use crate::engine::Engine;
+use crate::runtime::undocumented::spawn_blocking_may_abort;
 use crate::sched::Chore;
 use crate::unwind::contain;
 use async_channel::Receiver;
@@ -78,7 +79,7 @@ pub(super) async fn tend(engine: Arc<Engine>, commands: Receiver<Command>, _offi
             // With no thread to spare, even a chore that may block must be done here.
             let own = Arc::clone(&engine);
             let offload = || tokio::task::spawn_blocking(move || own.do_chore(chore));
-            if !chore.may_block() || contain(offload).is_none() {
+            if !chore.may_block() || spawn_blocking_may_abort() || contain(offload).is_none() {
                 engine.do_chore(chore);
             }
         }

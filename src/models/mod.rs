@@ -3,8 +3,8 @@
 //!
 //! `RUSTFLAGS="--cfg spawn_bounded_loom" cargo test --release --lib --target-dir target/loom`
 
-mod keeper;
 mod pool;
+mod tracker;
 mod try_lock;
 
 pub(crate) use try_lock::TryLock;

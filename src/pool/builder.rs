@@ -136,7 +136,8 @@ impl Builder {
         self
     }
 
-    /// The stack size of each worker, in bytes. Default: that of `std::thread`.
+    /// The stack size of each worker, in bytes. Default: 8 MiB on 64-bit systems, or
+    /// `RUST_MIN_STACK` if that is more; elsewhere that of `std::thread`.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = Some(bytes);
         self

@@ -3,7 +3,7 @@
 use super::EngineRef;
 use super::prompt::Prompt;
 use crate::error::TaskError;
-use crate::runtime::join_error;
+use crate::runtime::undocumented;
 use crate::task::{Flag, Joinable, Task, TaskId, TaskRef};
 
 use std::convert::Infallible;
@@ -155,7 +155,7 @@ impl<R> Future for JoinHandle<R> {
                     return Poll::Ready(Ok(result));
                 }
                 // The budget goes back, since tokio's handle charges it.
-                Err(error) => self.failure = Some(join_error::failing_with(error)),
+                Err(error) => self.failure = Some(undocumented::failing_with(error)),
             }
         }
     }
@@ -176,6 +176,7 @@ impl<R> Drop for JoinHandle<R> {
             }
             self.engine.end_wait(task);
         }
+        task.detach_trace(&self.engine.setup.name);
         if self.task.leave() {
             self.task.body.drop_outcome();
         }

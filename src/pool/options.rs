@@ -66,6 +66,15 @@ impl<'a> TaskBuilder<'a> {
         self
     }
 
+    /// The task does not keep the caller's span open, so background work does not lengthen the
+    /// request that started it. Its own span is a root that follows from the caller's.
+    ///
+    /// Dropping the handle does the same, but only for a task that has not started yet.
+    pub fn detach_span(mut self) -> Self {
+        self.options.get_or_insert_default().detach_span = true;
+        self
+    }
+
     /// [`Pool::spawn_bounded`] with these options.
     #[must_use = "without an await there is no backpressure; to start a task and move on, use `submit(f).await`"]
     #[track_caller]

@@ -78,7 +78,7 @@ impl Call {
         let cell = Cell::new(header, f);
         let (entry, forecast) = engine.offer(cell.clone(), self.claim_id);
         if matches!(entry, Entry::Refused(_)) && self.kind.hands_refusals_back() {
-            cell.header.close_trace();
+            cell.header.close_trace("rejected");
             cell.header.close_link();
         }
         Offered {

@@ -1,7 +1,7 @@
 //! Tasks that `shutdown_now` took out of the line.
 
 use crate::clock;
-use crate::engine::{Hooks, execute, resolve};
+use crate::engine::{Hooks, execute, fail, resolve};
 use crate::error::TaskError;
 use crate::task::{Flag, TaskId, TaskRef, current};
 use crate::unwind::contain;
@@ -21,7 +21,7 @@ pub struct UnstartedTask {
 
 impl UnstartedTask {
     pub(super) fn new(task: TaskRef) -> Self {
-        let runtime = task.header.link.and_then(|link| Some(link.host()?.handle));
+        let runtime = task.header.link.and_then(|link| link.handle());
         task.header.close_link();
         Self {
             task,
@@ -61,11 +61,11 @@ impl Drop for UnstartedTask {
             .and_then(|runtime| contain(|| runtime.enter()));
         let (task, header, now) = (&self.task, &self.task.header, clock::now());
         if !self.should_run {
-            task.body.fail(TaskError::ShutDown);
+            fail(task, TaskError::ShutDown);
         } else if header.has(Flag::CANCELLED) {
-            task.body.fail(TaskError::Aborted);
+            fail(task, TaskError::Aborted);
         } else if now >= header.start_by() {
-            task.body.fail(TaskError::Expired);
+            fail(task, TaskError::Expired);
         } else {
             current::run_by_hand(task, || execute(task, &Hooks::default(), now, now));
         }

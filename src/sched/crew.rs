@@ -3,6 +3,7 @@
 use crate::clock::Nanos;
 use crate::observe::{Recorder, Timings};
 use crate::probe::Probe;
+use crate::runtime::Retirement;
 use crate::sync::Parker;
 use crate::task::{Label, current::Halt};
 use slab::Slab;
@@ -71,6 +72,7 @@ pub(super) enum Excuse {
 pub(super) struct Seat {
     pub(super) thread: Arc<WorkerThread>,
     pub(super) role: Role,
+    pub(super) retirement: Option<Retirement>,
 }
 
 #[derive(Default)]
@@ -112,7 +114,11 @@ impl Crew {
 
     pub(super) fn add_seat(&mut self) -> SeatId {
         let (thread, role) = (Arc::default(), Role::Idle);
-        let seat = self.seats.insert(Seat { thread, role });
+        let seat = self.seats.insert(Seat {
+            thread,
+            role,
+            retirement: None,
+        });
         self.assign(seat, Role::Starting);
         seat
     }

@@ -9,6 +9,7 @@ use crate::clock::{self, NEVER, Nanos};
 use crate::config::Growth;
 use crate::error::TaskError;
 use crate::observe::{Event, State};
+use crate::runtime::Retirement;
 use std::io;
 use std::sync::Arc;
 
@@ -125,6 +126,32 @@ impl Scheduler {
 
     pub(crate) fn prestart(&mut self) {
         self.prestart = self.core;
+        self.is_prestarted = true;
+    }
+
+    /// Has a worker exit at its next visit, and wakes it for that.
+    pub(crate) fn retire(&mut self, seat: SeatId, when: Retirement) {
+        let worker = &mut self.crew.seats[seat];
+        worker.retirement = worker.retirement.max(Some(when));
+        if matches!(worker.role, Role::Idle | Role::Standby) {
+            self.crew.idle.retain(|&(idle, _)| idle != seat);
+            self.rouse(seat, Role::Searching);
+        }
+    }
+
+    /// Whether a searching worker is to exit now. A prestarted pool replaces it, unless the
+    /// replacement would inherit its low priority.
+    pub(super) fn take_retirement(&mut self, seat: SeatId) -> bool {
+        match self.crew.seats[seat].retirement {
+            Some(Retirement::WhenIdle) if !self.has_queued() => self.prestart = 0,
+            Some(Retirement::Now) if self.is_prestarted && self.state == State::Running => {
+                self.prestart = self.prestart.max(self.crew.size().min(self.core));
+            }
+            Some(Retirement::Now) => {}
+            _ => return false,
+        }
+        self.crew.assign(seat, Role::Leaving);
+        true
     }
 
     /// A new thread has reached the scheduler.

@@ -54,6 +54,12 @@ pub(super) struct Tray {
 }
 
 impl Inbox {
+    /// In a forked child: forgets the parent's tasks and terms.
+    pub(crate) fn restart(&self) {
+        let mut tray = crate::sys::fork::lock_inherited(&self.tray);
+        std::mem::forget(std::mem::take(&mut *tray));
+    }
+
     /// Appends the task if the terms allow it, or gives it back.
     #[inline]
     pub(crate) fn append(&self, task: TaskRef) -> Result<(Entry, Forecast), TaskRef> {

@@ -69,6 +69,7 @@ pub(crate) struct Scheduler {
     alarms: [Nanos; Chore::ALL.len()],
     /// Threads to have even without work, until they have all come up.
     prestart: usize,
+    is_prestarted: bool,
     launch_backoff: Backoff,
     /// Swapped with the inbox's buffer, so that neither allocates.
     batch: Vec<TaskRef>,
@@ -97,9 +98,18 @@ impl Scheduler {
             watch: watch::Watch::new(patience),
             alarms: [NEVER; Chore::ALL.len()],
             prestart: 0,
+            is_prestarted: false,
             launch_backoff: Backoff::default(),
             batch: Vec::new(),
         }
+    }
+
+    /// In a forked child: forgets the parent's threads and tasks, without running their destructors.
+    pub(crate) fn restart(&mut self, cpus: usize, patience: Patience) {
+        let fresh = Self::new(self.config.clone(), cpus, patience);
+        let parents = std::mem::replace(self, fresh);
+        (self.state, self.reserved) = (parents.state, parents.reserved);
+        std::mem::forget(parents);
     }
 
     /// Makes one change, on a line that includes the inbox, and then restores every invariant.

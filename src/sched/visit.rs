@@ -139,6 +139,7 @@ impl Scheduler {
             || self.crew.searching > 1
             || self.crew.running + 1 == self.config.max_threads;
         let is_routine = is_covered
+            && self.crew.seats[seat].retirement.is_none()
             && self.loans.is_empty()
             && self.crew.size() <= self.config.max_threads
             && (self.line.waiting() > 0 || !self.inbox_waits)
@@ -158,6 +159,9 @@ impl Scheduler {
         let old_role = self.crew.assign(seat, Role::Searching);
         if let Role::Starting = old_role {
             self.note_arrival();
+        }
+        if self.take_retirement(seat) {
+            return Next::Exit;
         }
         self.skip_expired(now);
         let has_spun = matches!(old_role, Role::Spinning(_));

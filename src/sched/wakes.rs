@@ -11,7 +11,7 @@
 use super::pace::MAX_NAP;
 use super::{Inbox, Scheduler};
 use crate::clock::{MICRO, MILLI, NEVER, Nanos};
-use crate::runtime::{Link, is_same};
+use crate::runtime::{RuntimeTracker, is_same};
 use crate::sync::Ordering::Relaxed;
 use crate::task::{Header, wake};
 
@@ -33,7 +33,7 @@ const OVERDUE: Nanos = 20 * MILLI;
 #[derive(Default)]
 pub(crate) struct Wakes {
     wakers: Vec<Waker>,
-    link: Option<&'static Link>,
+    link: Option<&'static RuntimeTracker>,
     since: Nanos,
     relay_asked: bool,
 }

@@ -1,9 +1,9 @@
 //! The part of a task that does not depend on its closure's type.
 
-use super::{TaskId, Trace};
+use super::{SpanFields, TaskId, Trace};
 use crate::clock::{self, NEVER, Nanos};
-use crate::runtime::{self, Link};
-use crate::sync::{AtomicU8, Mutex, Ordering};
+use crate::runtime::{self, RuntimeTracker};
+use crate::sync::{AtomicU8, Ordering};
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -84,6 +84,7 @@ pub(crate) struct Options {
     pub(crate) start_within: Option<Duration>,
     pub(crate) cancel_after: Option<Duration>,
     pub(crate) abort_on_drop: bool,
+    pub(crate) detach_span: bool,
 }
 
 impl Options {
@@ -100,32 +101,18 @@ struct Extras {
     name: Option<String>,
     start_by: Nanos,
     cancel_at: Nanos,
-    trace: Option<Mutex<Option<Box<Trace>>>>,
 }
 
 impl Extras {
-    fn capture(
-        id: TaskId,
-        location: &'static Location<'static>,
-        joined: Nanos,
-        pool_name: &str,
-        options: Option<Options>,
-    ) -> Option<Arc<Self>> {
-        let options = options.unwrap_or_default();
-        let trace = Trace::capture(id, location, pool_name, options.name.as_deref());
-        Self::new(joined, options, trace)
-    }
-
-    fn new(joined: Nanos, options: Options, trace: Option<Box<Trace>>) -> Option<Arc<Self>> {
+    fn new(joined: Nanos, options: Options) -> Option<Arc<Self>> {
         let after = |span: Duration| joined.saturating_add(clock::nanos(span));
         let cancel_at = options.cancel_after.map_or(NEVER, after);
         let start_by = options.start_within.map_or(NEVER, after).min(cancel_at);
-        (options.name.is_some() || start_by != NEVER || trace.is_some()).then(|| {
+        (options.name.is_some() || start_by != NEVER).then(|| {
             Arc::new(Self {
                 name: options.name,
                 start_by,
                 cancel_at,
-                trace: trace.map(|trace| Mutex::new(Some(trace))),
             })
         })
     }
@@ -138,9 +125,10 @@ pub(crate) struct Header {
     /// When it joined the line.
     pub(crate) joined: Nanos,
     /// Means nothing once the task has closed it.
-    pub(crate) link: Option<&'static Link>,
+    pub(crate) link: Option<&'static RuntimeTracker>,
     /// Where it was put in the line. Used only under the pool's lock.
     pub(crate) slot: AtomicU32,
+    pub(crate) trace: Trace,
     flags: AtomicU8,
     extras: Option<Arc<Extras>>,
 }
@@ -150,7 +138,7 @@ pub(crate) struct Header {
 pub(crate) struct Label {
     pub(crate) id: TaskId,
     pub(crate) location: &'static Location<'static>,
-    pub(crate) link: Option<&'static Link>,
+    pub(crate) link: Option<&'static RuntimeTracker>,
     extras: Option<Arc<Extras>>,
 }
 
@@ -171,6 +159,7 @@ impl Header {
             joined: now,
             link: None,
             slot: AtomicU32::new(u32::MAX),
+            trace: Trace::default(),
             flags: AtomicU8::new(0),
             extras: None,
         }
@@ -185,19 +174,23 @@ impl Header {
         options: Option<Options>,
     ) -> Self {
         let mut header = Self::bare(kind, location, clock::now());
-        match runtime::open_link(header.joined) {
+        match runtime::open_task(header.joined) {
             Ok(link) => header.link = link,
             Err(runtime::RuntimeGone) => header.flags = AtomicU8::new(Flag::REFUSED.0),
         }
-        if options.is_some() || Trace::is_possible() {
-            header.extras = Extras::capture(header.id, location, header.joined, pool_name, options);
+        let detach_span = options.as_ref().is_some_and(|options| options.detach_span);
+        if let Some(options) = options {
+            header.extras = Extras::new(header.joined, options);
+        }
+        if Trace::is_possible() {
+            header.trace = Trace::capture(&header.span_fields(pool_name), detach_span);
         }
         header
     }
 
     #[cfg(all(test, not(spawn_bounded_loom)))]
     pub(crate) fn attach(&mut self, options: Options) {
-        self.extras = Extras::new(self.joined, options, None);
+        self.extras = Extras::new(self.joined, options);
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
@@ -228,16 +221,20 @@ impl Header {
         Some(self.extras.as_ref()?.cancel_at).filter(|&at| at != NEVER)
     }
 
+    fn span_fields<'a>(&'a self, pool_name: &'a str) -> SpanFields<'a> {
+        SpanFields::new(self.id, self.location, pool_name, self.name())
+    }
+
+    /// For a task whose handle is dropped.
     #[inline]
-    pub(crate) fn take_trace(&self) -> Option<Box<Trace>> {
-        self.extras.as_ref()?.trace.as_ref()?.lock().take()
+    pub(crate) fn detach_trace(&self, pool_name: &str) {
+        self.trace.detach(|| self.span_fields(pool_name));
     }
 
     /// Ends the span of a task that will not run.
-    pub(crate) fn close_trace(&self) {
-        if let Some(trace) = self.take_trace() {
-            trace.close(clock::between(self.joined, clock::now()));
-        }
+    pub(crate) fn close_trace(&self, outcome: &str) {
+        let waited = || clock::between(self.joined, clock::now());
+        self.trace.close(waited, outcome);
     }
 
     /// Stops counting the task against its runtime. Exactly once for each task.

@@ -9,4 +9,4 @@ mod trace;
 pub(crate) use cell::{Cell, Joinable, Shown, Task, TaskRef, wake};
 pub(crate) use header::{Flag, Header, Kind, Label, Options};
 pub use id::TaskId;
-pub(crate) use trace::Trace;
+pub(crate) use trace::{SpanFields, Trace, outcome_of};

@@ -1,30 +1,123 @@
 //! A task's span, and the caller's tracing context that goes with it.
 //!
+//! The usual case, a global subscriber that filters our span out, keeps only the id of the caller's
+//! span and allocates nothing.
+//!
 //! Each call into the subscriber is contained separately: a guard that called it again while
 //! unwinding would abort the process.
 
 use super::TaskId;
+use crate::error::TaskError;
 use crate::unwind::contain;
 use std::panic::Location;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::{self, ThreadId};
+use std::sync::OnceLock;
+use std::thread;
 use std::time::Duration;
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 use tracing::level_filters::LevelFilter;
-use tracing::{Span, field};
+use tracing::subscriber::NoSubscriber;
+use tracing::{Id, Span, field};
+use try_lock::TryLock;
 
-/// Where tracing keeps the global dispatcher, once that is known. tracing cannot compare
-/// dispatchers, but a scoped one lives in a thread-local, so an address that two threads both see
-/// is the global one. If they never agree, every task just carries its dispatcher along.
-static GLOBAL_ADDRESS: AtomicUsize = AtomicUsize::new(0);
+/// The global dispatcher and where tracing keeps it, once that is known. tracing cannot compare
+/// dispatchers, but a scoped one lives in a thread-local, so one that is found elsewhere is the
+/// global one. Until then every task just carries its dispatcher along.
+static GLOBAL: OnceLock<(usize, Dispatch)> = OnceLock::new();
 
 fn address_of(dispatch: &Dispatch) -> usize {
     std::ptr::from_ref(dispatch).addr()
 }
 
-pub(crate) struct Trace {
-    /// The caller's span, then ours. Both are entered, for subscribers that filter ours out.
-    spans: [Span; 2],
+#[inline]
+fn is_global(dispatch: &Dispatch) -> bool {
+    GLOBAL
+        .get()
+        .is_some_and(|(address, _)| *address == address_of(dispatch))
+}
+
+/// What a task's span says from the start. A field that is `None` stays empty.
+#[derive(Clone, Copy)]
+pub(crate) struct SpanFields<'a> {
+    pub(crate) id: TaskId,
+    pub(crate) location: &'a Location<'a>,
+    pub(crate) pool: &'a str,
+    pub(crate) name: Option<&'a str>,
+    pub(crate) priority: Option<&'a str>,
+    pub(crate) tenant: Option<u64>,
+    pub(crate) serial: Option<u64>,
+    pub(crate) bytes: Option<usize>,
+}
+
+impl<'a> SpanFields<'a> {
+    #[inline]
+    pub(crate) fn new(
+        id: TaskId,
+        location: &'a Location<'a>,
+        pool: &'a str,
+        name: Option<&'a str>,
+    ) -> Self {
+        Self {
+            id,
+            location,
+            pool,
+            name,
+            priority: None,
+            tenant: None,
+            serial: None,
+            bytes: None,
+        }
+    }
+
+    #[inline]
+    fn span(&self, parent: Option<Id>) -> Span {
+        let span = || {
+            tracing::debug_span!(
+                target: "spawn_bounded",
+                parent: parent,
+                "task",
+                pool = self.pool,
+                task.id = self.id.get(),
+                task.name = self.name,
+                location = %self.location,
+                priority = self.priority,
+                tenant = self.tenant,
+                serial = self.serial,
+                bytes = self.bytes,
+                waited_us = field::Empty,
+                ran_us = field::Empty,
+                outcome = field::Empty,
+            )
+        };
+        contain(span).unwrap_or_else(Span::none)
+    }
+}
+
+/// The `outcome` of a task that ends with `error`.
+pub(crate) fn outcome_of(error: &TaskError) -> &'static str {
+    match error {
+        TaskError::Panicked(_) => "panicked",
+        TaskError::Aborted => "aborted",
+        TaskError::Rejected | TaskError::TooLarge { .. } | TaskError::WouldDeadlock => "rejected",
+        TaskError::Displaced => "displaced",
+        TaskError::Expired => "expired",
+        TaskError::ShutDown => "shut_down",
+    }
+}
+
+/// A task's tracing context, from the call until the task starts or leaves the queue.
+#[derive(Default)]
+pub(crate) struct Trace(Option<TryLock<Context>>);
+
+/// It is empty once it has been taken.
+#[derive(Default)]
+struct Context {
+    /// A counted reference to the caller's span.
+    caller: Option<Id>,
+    extras: Option<Box<Extras>>,
+}
+
+struct Extras {
+    span: Span,
     scoped: Option<Scoped>,
 }
 
@@ -32,7 +125,6 @@ pub(crate) struct Trace {
 struct Scoped {
     dispatch: Dispatch,
     address: usize,
-    seen_on: ThreadId,
 }
 
 impl Trace {
@@ -42,87 +134,215 @@ impl Trace {
         LevelFilter::current() != LevelFilter::OFF
     }
 
-    pub(crate) fn capture(
-        id: TaskId,
-        location: &Location<'_>,
-        pool: &str,
-        name: Option<&str>,
-    ) -> Option<Box<Self>> {
-        if !Self::is_possible() {
-            return None;
+    /// With `is_detached`, the task keeps nothing of the caller's span open.
+    pub(crate) fn capture(fields: &SpanFields<'_>, is_detached: bool) -> Self {
+        let of_caller = |dispatch: &Dispatch| {
+            let current = dispatch.current_span();
+            let caller = current.id().map(|id| match is_detached {
+                true => id.clone(),
+                false => dispatch.clone_span(id),
+            });
+            (caller, Scoped::of(dispatch))
+        };
+        let (mut caller, scoped) =
+            contain(|| dispatcher::get_default(of_caller)).unwrap_or_default();
+        let cause = caller.take_if(|_| is_detached);
+        let span = fields.span(caller.clone());
+        if cause.is_some() {
+            contain(|| span.follows_from(cause));
         }
-        let ours = contain(|| {
-            tracing::debug_span!(
-                target: "spawn_bounded",
-                "task",
-                pool,
-                task.id = id.get(),
-                task.name = name,
-                %location,
-                waited_us = field::Empty,
-                ran_us = field::Empty,
-            )
-        });
-        let spans = [contain(Span::current), ours].map(|span| span.unwrap_or_else(Span::none));
-        let scoped = dispatcher::get_default(|dispatch| {
-            (address_of(dispatch) != GLOBAL_ADDRESS.load(Relaxed)).then(|| Scoped {
-                dispatch: dispatch.clone(),
-                address: address_of(dispatch),
-                seen_on: thread::current().id(),
-            })
-        });
-        let needed = scoped.is_some() || spans.iter().any(|span| !span.is_disabled());
-        needed.then(|| Box::new(Self { spans, scoped }))
+        let has_extras = scoped.is_some() || !span.is_disabled();
+        let extras = has_extras.then(|| Box::new(Extras { span, scoped }));
+        Self((has_extras || caller.is_some()).then(|| TryLock::new(Context { caller, extras })))
     }
 
-    /// Enters the context on this thread. Pass the guard to `exit`.
-    pub(crate) fn enter(&self, waited: Duration) -> Option<DefaultGuard> {
-        let guard = self.scoped.as_ref().and_then(Scoped::install);
-        self.record("waited_us", waited);
-        for span in &self.spans {
+    /// Nobody waits for the task any more. If it has not started, it lets go of the caller's span.
+    /// Ours, being a child, would keep that open too, so it ends and a root span follows from it.
+    #[inline]
+    pub(crate) fn detach<'a>(&self, fields: impl FnOnce() -> SpanFields<'a>) {
+        let slot = self.0.as_ref().and_then(TryLock::try_lock);
+        let Some(mut context) = slot.filter(|context| context.caller.is_some()) else {
+            return;
+        };
+        let dispatch = context.dispatch().cloned();
+        let guard = context.make_default();
+        let caller = context.caller.take();
+        let extras = context.extras.as_mut().filter(|it| !it.span.is_disabled());
+        let child = extras.map(|extras| {
+            let root = fields().span(None);
+            contain(|| root.follows_from(&extras.span));
+            std::mem::replace(&mut extras.span, root)
+        });
+        drop(context);
+        if let Some(child) = child {
+            contain(|| child.record("outcome", "detached"));
+            contain(|| drop(child));
+        }
+        contain(|| Some(dispatch?.try_close(caller?)));
+        contain(|| drop(guard));
+    }
+
+    /// Enters the context on this thread, for a task that starts after `waited`.
+    #[inline]
+    pub(crate) fn enter(&self, waited: impl FnOnce() -> Duration) -> Option<Entered> {
+        let context = self.take()?;
+        let scoped = context.extras.as_ref().and_then(|it| it.scoped.as_ref());
+        let guard = scoped.and_then(Scoped::install);
+        let mut enters_caller = true;
+        if let Some(span) = context.span() {
+            contain(|| span.record("waited_us", micros(waited())));
             contain(|| span.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
+            // Ours stands for the caller's only if no layer filters it out. The caller's is never
+            // entered beneath ours: a closure that entered it again would not make it current.
+            enters_caller = context.caller.is_some() && !is_seen_by_every_layer(span);
         }
-        guard
+        if enters_caller {
+            context.with_caller(Dispatch::enter);
+        }
+        Some(Entered {
+            context,
+            enters_caller,
+            guard,
+        })
     }
 
-    pub(crate) fn exit(self, guard: Option<DefaultGuard>, ran: Duration) {
-        self.record("ran_us", ran);
-        for span in self.spans.iter().rev() {
+    /// Ends the span of a task that will not run.
+    pub(crate) fn close(&self, waited: impl FnOnce() -> Duration, outcome: &str) {
+        let context = self.take();
+        if let Some(span) = context.as_ref().and_then(Context::span) {
+            contain(|| span.record("waited_us", micros(waited())));
+            contain(|| span.record("outcome", outcome));
+        }
+    }
+
+    #[inline]
+    fn take(&self) -> Option<Context> {
+        let slot = self.0.as_ref()?;
+        loop {
+            match slot.try_lock() {
+                Some(mut context) => return Some(std::mem::take(&mut context)),
+                // `detach` is creating one span.
+                None => thread::yield_now(),
+            }
+        }
+    }
+}
+
+fn micros(span: Duration) -> u64 {
+    u64::try_from(span.as_micros()).unwrap_or(u64::MAX)
+}
+
+/// A subscriber whose layers disagree about a span cannot say that it always wants it.
+fn is_seen_by_every_layer(span: &Span) -> bool {
+    let interest = || {
+        let metadata = span.metadata()?;
+        span.with_subscriber(|(_, subscriber)| subscriber.register_callsite(metadata))
+    };
+    contain(interest).flatten().is_some_and(|it| it.is_always())
+}
+
+/// The context of a running task.
+#[must_use = "the spans stay entered until `exit`"]
+pub(crate) struct Entered {
+    context: Context,
+    enters_caller: bool,
+    guard: Option<DefaultGuard>,
+}
+
+impl Entered {
+    #[inline]
+    pub(crate) fn exit(self, ran: Duration, outcome: &str) {
+        if self.enters_caller {
+            self.context.with_caller(Dispatch::exit);
+        }
+        if let Some(span) = self.context.span() {
+            contain(|| {
+                span.record("ran_us", micros(ran))
+                    .record("outcome", outcome)
+            });
             contain(|| span.with_subscriber(|(id, subscriber)| subscriber.exit(id)));
         }
-        self.close_under(guard);
+        drop(self.context);
+        contain(|| drop(self.guard));
+    }
+}
+
+impl Context {
+    /// Our span, if the subscriber took it.
+    #[inline]
+    fn span(&self) -> Option<&Span> {
+        Some(&self.extras.as_ref()?.span).filter(|span| !span.is_disabled())
     }
 
-    /// Ends the span of a task that never ran.
-    pub(crate) fn close(self, waited: Duration) {
-        let guard = self.scoped.as_ref().and_then(Scoped::install);
-        self.record("waited_us", waited);
-        self.close_under(guard);
-    }
-
-    /// A registry releases a span's parent through the thread's dispatcher, so that goes last.
-    fn close_under(self, guard: Option<DefaultGuard>) {
-        let Self { spans, scoped } = self;
-        for span in spans.into_iter().rev() {
-            contain(|| drop(span));
+    #[inline]
+    fn dispatch(&self) -> Option<&Dispatch> {
+        match self.extras.as_ref().and_then(|it| it.scoped.as_ref()) {
+            Some(scoped) => Some(&scoped.dispatch),
+            None => GLOBAL.get().map(|(_, dispatch)| dispatch),
         }
-        contain(|| drop((guard, scoped)));
     }
 
-    fn record(&self, field: &str, span: Duration) {
-        let [_, ours] = &self.spans;
-        contain(|| ours.record(field, span.as_micros() as u64));
+    #[inline]
+    fn with_caller(&self, act: impl FnOnce(&Dispatch, &Id)) {
+        if let Some((dispatch, caller)) = self.dispatch().zip(self.caller.as_ref()) {
+            contain(|| act(dispatch, caller));
+        }
+    }
+
+    /// A registry releases a span's parent through the thread's dispatcher, so that must be the
+    /// span's own wherever one may close.
+    #[inline]
+    fn make_default(&self) -> Option<DefaultGuard> {
+        match self.extras.as_ref().and_then(|it| it.scoped.as_ref()) {
+            Some(scoped) => scoped.install(),
+            None if dispatcher::get_default(is_global) => None,
+            None => self.dispatch().map(dispatcher::set_default),
+        }
+    }
+
+    fn release(&mut self) {
+        let guard = self.make_default();
+        if let Some(extras) = &mut self.extras {
+            contain(|| drop(std::mem::replace(&mut extras.span, Span::none())));
+        }
+        self.with_caller(|dispatch, caller| {
+            dispatch.try_close(caller.clone());
+        });
+        contain(|| drop((guard, self.extras.take())));
+    }
+}
+
+impl Drop for Context {
+    #[inline]
+    fn drop(&mut self) {
+        if self.caller.is_some() || self.extras.is_some() {
+            self.release();
+        }
     }
 }
 
 impl Scoped {
+    /// A caller with no subscriber passes none on, so that its task uses one that is installed later.
+    #[inline]
+    fn of(dispatch: &Dispatch) -> Option<Self> {
+        (!is_global(dispatch) && !dispatch.is::<NoSubscriber>()).then(|| Self {
+            dispatch: dispatch.clone(),
+            address: address_of(dispatch),
+        })
+    }
+
     fn install(&self) -> Option<DefaultGuard> {
-        let here = dispatcher::get_default(address_of);
-        let is_real = !self.dispatch.is::<tracing::subscriber::NoSubscriber>();
-        if here == self.address && is_real && thread::current().id() != self.seen_on {
-            GLOBAL_ADDRESS.store(here, Relaxed);
+        let before = dispatcher::get_default(address_of);
+        if GLOBAL
+            .get()
+            .is_some_and(|global| [before, self.address] == [global.0; 2])
+        {
             return None;
         }
-        Some(dispatcher::set_default(&self.dispatch))
+        let guard = dispatcher::set_default(&self.dispatch);
+        if before == self.address && dispatcher::get_default(address_of) != before {
+            GLOBAL.get_or_init(|| (before, self.dispatch.clone()));
+        }
+        Some(guard)
     }
 }

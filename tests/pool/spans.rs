@@ -125,3 +125,96 @@ fn the_span_closes_when_the_task_is_withdrawn_aborted_or_refused() {
     let _refused = pool.try_submit(|| ()).unwrap_err();
     assert_eq!(written.lines_with("close").len(), 3);
 }
+
+#[apply(guarded)]
+fn the_span_tells_how_the_task_ended() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let (pool, written) = (pool(1, 1), Written::default());
+    let _default = dispatcher::set_default(&written.subscriber(Level::DEBUG));
+    let gate = Gate::holding(&pool, 1);
+    pool.spawn_bounded(|| ()).abort();
+    block_on(pool.task().start_within(MS).spawn_bounded(|| ())).unwrap_err();
+    gate.open();
+    block_on(pool.spawn_bounded(explode)).unwrap_err();
+    for outcome in ["aborted", "expired", "completed", "panicked"] {
+        assert_eq!(
+            written.lines_with(&format!("outcome=\"{outcome}\"")).len(),
+            1,
+            "{outcome}"
+        );
+    }
+}
+
+#[apply(guarded)]
+fn a_task_can_ask_not_to_keep_the_request_open() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let pool = pool(1, 0);
+    for (level, context) in [(Level::INFO, "INFO pool::"), (Level::DEBUG, "INFO task{")] {
+        let (written, gate) = (Written::default(), Gate::default());
+        let _default = dispatcher::set_default(&written.subscriber(level));
+        let (request, wait) = (tracing::info_span!("request").entered(), gate.task());
+        let task = pool
+            .task()
+            .detach_span()
+            .spawn_bounded(move || (wait(), tracing::info!("inside")));
+        gate.arrived.reaches(1);
+        drop(request);
+        assert_eq!(written.lines_with("request: pool").len(), 1);
+        gate.open();
+        block_on(task).unwrap();
+        assert!(written.lines_with("inside")[0].contains(context));
+    }
+}
+
+#[apply(guarded)]
+fn a_layer_that_filters_our_span_out_still_sees_the_callers() {
+    use tracing_subscriber::{filter::LevelFilter, prelude::*};
+    if passed_alone(&[]) {
+        return;
+    }
+    let (pool, brief, verbose) = (pool(1, 0), Written::default(), Written::default());
+    let layer = |written: Written| {
+        let format = tracing_subscriber::fmt::layer().with_ansi(false);
+        format.with_writer(move || written.clone())
+    };
+    tracing_subscriber::registry()
+        .with(
+            layer(brief.clone())
+                .with_filter(LevelFilter::INFO)
+                .and_then(layer(verbose.clone()).with_filter(LevelFilter::DEBUG)),
+        )
+        .init();
+    let log = || block_on(pool.spawn_bounded(|| tracing::info!("inside"))).unwrap();
+    (0..3).for_each(|_| tracing::info_span!("request").in_scope(log));
+    assert_eq!(
+        [brief, verbose].map(|it| it.lines_with("INFO request:").len()),
+        [3, 3]
+    );
+}
+
+#[apply(guarded)]
+fn a_global_subscribers_span_is_released_once_however_the_task_ends() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let (pool, written) = (pool(1, 8), Written::default());
+    dispatcher::set_global_default(written.subscriber(Level::INFO)).unwrap();
+    let in_request = || tracing::info_span!("request").in_scope(|| pool.spawn_bounded(|| ()));
+    let closed = || written.lines_with("request: pool").len();
+    (0..2).for_each(|_| block_on(in_request()).unwrap());
+    let gate = Gate::holding(&pool, 1);
+    let (awaited, aborted, detached) = (in_request(), in_request(), in_request());
+    assert_eq!(closed(), 2);
+    dispatcher::with_default(&Written::default().subscriber(Level::INFO), || {
+        aborted.abort();
+        drop(detached);
+    });
+    assert_eq!(closed(), 4);
+    gate.open();
+    block_on(awaited).unwrap();
+    assert_eq!(closed(), 5);
+}

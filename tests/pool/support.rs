@@ -71,6 +71,7 @@ pub fn rerun_alone(variables: &[(&str, &str)]) -> Option<Output> {
     command.args([
         "--exact",
         "--nocapture",
+        "--include-ignored",
         std::thread::current().name().unwrap(),
     ]);
     Some(

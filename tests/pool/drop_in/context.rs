@@ -100,7 +100,9 @@ async fn they_finish_on_one_cpu_too() {
     }
     let mut one_cpu = rustix::thread::CpuSet::new();
     one_cpu.set(rustix::thread::sched_getcpu());
-    rustix::thread::sched_setaffinity(None, &one_cpu).unwrap();
+    for thread in [None, Some(rustix::process::getpid())] {
+        rustix::thread::sched_setaffinity(thread, &one_cpu).unwrap();
+    }
     let gate = Gate::default();
     (0..512).for_each(|_| drop(spawn(gate.task())));
     gate.arrived.reaches(512);

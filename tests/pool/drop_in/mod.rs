@@ -12,7 +12,9 @@ mod tokios {
     use tokio::task::{JoinHandle, spawn_blocking as spawn};
     mod context;
     mod handle;
+    mod process;
     mod runtime;
+    mod threads;
 }
 
 #[path = "."]
@@ -20,7 +22,9 @@ mod blocking {
     use spawn_bounded::{JoinHandle, spawn_blocking as spawn};
     mod context;
     mod handle;
+    mod process;
     mod runtime;
+    mod threads;
 }
 
 #[path = "."]
@@ -28,5 +32,7 @@ mod bounded {
     use spawn_bounded::{JoinHandle, spawn_bounded as spawn};
     mod context;
     mod handle;
+    mod process;
     mod runtime;
+    mod threads;
 }

@@ -1,0 +1,117 @@
+//! Telling a forked child from its parent.
+//!
+//! A child has a copy of the parent's memory, but only the thread that forked. Whatever counts on
+//! another thread must start afresh there, and a lock that another thread held stays locked.
+
+use crate::sync::{Mutex, MutexGuard};
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// The process's id. After a thread's first call this is two loads, with no system call.
+#[inline]
+pub(crate) fn process_id() -> u32 {
+    thread_local!(static KNOWN: RefCell<Option<(forkguard::Guard, u32)>> = const { RefCell::new(None) });
+
+    #[cold]
+    fn ask(known: &mut Option<(forkguard::Guard, u32)>) -> u32 {
+        known.insert((forkguard::new(), std::process::id())).1
+    }
+
+    KNOWN.with_borrow_mut(|known| {
+        let current = known
+            .as_mut()
+            .and_then(|(guard, id)| (!guard.detected_fork()).then_some(*id));
+        current.unwrap_or_else(|| ask(known))
+    })
+}
+
+/// A value that a forked child does not share with its parent: it gets a default one of its own.
+pub(crate) struct PerProcess<T> {
+    value: OnceLock<(u32, T)>,
+    child: OnceLock<Box<Self>>,
+}
+
+impl<T> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            value: OnceLock::new(),
+            child: OnceLock::new(),
+        }
+    }
+
+    /// The values of this process's ancestors, as they were at each fork.
+    pub(crate) fn inherited(&self) -> impl Iterator<Item = &T> {
+        std::iter::successors(Some(self), |link| link.child.get().map(Box::as_ref))
+            .filter_map(|link| link.value.get())
+            .filter_map(|(owner, value)| (*owner != process_id()).then_some(value))
+    }
+}
+
+impl<T: Default> Deref for PerProcess<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        let (process, mut link) = (process_id(), self);
+        loop {
+            match link.value.get_or_init(|| (process, T::default())) {
+                (owner, value) if *owner == process => return value,
+                _ => link = link.child.get_or_init(|| Box::new(Self::new())),
+            }
+        }
+    }
+}
+
+/// Remembers which process a pool's threads are in.
+pub(crate) struct Owner {
+    process: AtomicU32,
+    takeover: PerProcess<OnceLock<()>>,
+}
+
+impl Default for Owner {
+    fn default() -> Self {
+        Self {
+            process: AtomicU32::new(process_id()),
+            takeover: PerProcess::new(),
+        }
+    }
+}
+
+impl Owner {
+    /// Calls `restart` once in each forked child, and keeps its other threads waiting meanwhile.
+    #[inline]
+    pub(crate) fn take_over(&self, restart: impl FnOnce()) {
+        if self.process.load(Ordering::Acquire) != process_id() {
+            self.take_over_in_child(restart);
+        }
+    }
+
+    #[cold]
+    fn take_over_in_child(&self, restart: impl FnOnce()) {
+        self.takeover.get_or_init(restart);
+        self.process.store(process_id(), Ordering::Release);
+    }
+}
+
+/// Takes a lock that no thread of this process has used yet.
+pub(crate) fn lock_inherited<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.try_lock().expect(
+        "this pool was in use on another thread when the process forked, so the child cannot use \
+         it: fork while the pool is idle, or build a new pool in the child",
+    )
+}
+
+#[cfg(all(test, not(spawn_bounded_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "when the process forked")]
+    fn a_lock_that_was_held_at_the_fork_is_a_panic_and_not_a_hang() {
+        let mutex = Mutex::new(());
+        let _held = mutex.lock();
+        drop(lock_inherited(&mutex));
+    }
+}
