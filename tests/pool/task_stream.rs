@@ -309,6 +309,20 @@ async fn bytes_arrive_whole_in_bounded_chunks_with_no_flush() {
 }
 
 #[apply(guarded)]
+async fn a_chunk_is_filled_again_only_after_the_reader_has_dropped_it() {
+    let mut stream = pool(1, 0)
+        .stream_bytes(|out| Ok((0..100).try_for_each(|n| out.write_all(&[n; 64 << 10]))?));
+    let mut kept = Vec::new();
+    for n in 0..100 {
+        let chunk = stream.next().await.unwrap().unwrap();
+        assert!(chunk == [n; 64 << 10][..]);
+        kept.extend((n % 7 == 0).then(|| (n, chunk.slice(..1))));
+    }
+    assert!(kept.iter().all(|(n, part)| part[0] == *n));
+    assert!(stream.next().await.is_none());
+}
+
+#[apply(guarded)]
 async fn flush_sends_at_once_and_the_tail_precedes_an_error() {
     let gate = Gate::default();
     let wait = gate.task();

@@ -5,6 +5,7 @@
 //! and it wakes a waiting sender once for each half of the capacity that it reads.
 
 use super::SendError;
+use super::pace::SenderPace;
 use crate::adapters::lock;
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
@@ -12,10 +13,7 @@ use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Wake, Waker};
-use std::time::{Duration, Instant};
-
-/// How long a sender watches a full buffer before it sleeps, which is about what a sleep costs.
-const SPIN: Duration = Duration::from_micros(20);
+use std::time::Duration;
 
 struct Channel<T> {
     queue: CachePadded<Mutex<Queue<T>>>,
@@ -51,13 +49,14 @@ pub(super) fn channel<T>(capacity: u64) -> (Sender<T>, Receiver<T>) {
         capacity,
         sent: 0,
         known_read: 0,
-        should_spin: true,
+        pace: SenderPace::default(),
     };
     let receiver = Receiver {
         channel,
         batch: VecDeque::new(),
         read: 0,
         next_report: 0,
+        capacity,
     };
     (sender, receiver)
 }
@@ -87,8 +86,7 @@ pub(super) struct Sender<T> {
     sent: u64,
     /// The last look at `read`, which spares most sends the reader's cache line.
     known_read: u64,
-    /// The last wait for room was short.
-    should_spin: bool,
+    pace: SenderPace,
 }
 
 impl<T: Send + 'static> Sender<T> {
@@ -124,22 +122,10 @@ impl<T> Sender<T> {
 
     /// Returns when there is room, when the channel is closed, or after `limit`.
     pub(super) fn wait_for_room(&mut self, limit: Duration) {
-        let start = Instant::now();
-        if !(self.should_spin && self.spin_for_half(start)) {
+        let is_half_free = || self.sent - self.channel.read.load(Relaxed) <= self.capacity / 2;
+        if !self.pace.watch(is_half_free) {
             self.sleep(limit);
         }
-        self.should_spin = start.elapsed() < 4 * SPIN;
-    }
-
-    fn spin_for_half(&self, start: Instant) -> bool {
-        while start.elapsed() < SPIN {
-            // The reader may be waiting for this CPU.
-            std::thread::yield_now();
-            if self.sent - self.channel.read.load(Relaxed) <= self.capacity / 2 {
-                return true;
-            }
-        }
-        false
     }
 
     fn sleep(&self, limit: Duration) {
@@ -176,6 +162,8 @@ pub(super) struct Receiver<T> {
     read: u64,
     /// The value of `read` at which to look for a sleeping sender.
     next_report: u64,
+    /// As of the last refill.
+    capacity: u64,
 }
 
 impl<T> Receiver<T> {
@@ -200,12 +188,18 @@ impl<T> Receiver<T> {
         // Cloned and dropped with no lock held, since a waker is user code.
         let mut waker = waker.cloned();
         let mut queue = lock(&self.channel.queue);
+        self.capacity = queue.capacity;
         mem::swap(&mut self.batch, &mut queue.items);
         if self.batch.is_empty() {
             mem::swap(&mut waker, &mut queue.waiting_reader);
         }
         self.report_room(queue);
         self.batch.len()
+    }
+
+    /// Whether the batch is so much of the capacity that the sender may soon be out of room.
+    pub(super) fn is_batch_large(&self) -> bool {
+        self.batch.len() as u64 > self.capacity / 4
     }
 
     fn report_room(&self, mut queue: MutexGuard<'_, Queue<T>>) {

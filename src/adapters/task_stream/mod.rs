@@ -2,6 +2,7 @@
 
 mod channel;
 mod error;
+mod pace;
 mod reader;
 mod sender;
 mod writer;

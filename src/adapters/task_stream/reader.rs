@@ -2,16 +2,13 @@
 
 use super::StreamError;
 use super::channel::Receiver;
+use super::pace::{ReaderPace, Step};
 use crate::AbortHandle;
 use futures_util::stream::{FusedStream, Stream};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 use tokio::task::coop;
-
-/// How often the reader of a brisk producer yields to other tasks before it asks to be woken. Items
-/// gather meanwhile, and the producer is spared a system call for each.
-const YIELDS: u8 = 4;
 
 type Ending = Pin<Box<dyn Future<Output = Result<(), StreamError>> + Send + Sync>>;
 
@@ -30,7 +27,7 @@ pub struct TaskStream<T> {
     receiver: Receiver<T>,
     task: Progress,
     abort_handle: AbortHandle,
-    yields_left: u8,
+    pace: ReaderPace,
 }
 
 enum Progress {
@@ -49,7 +46,7 @@ impl<T> TaskStream<T> {
             receiver,
             task: Progress::Unfinished(ending),
             abort_handle,
-            yields_left: 0,
+            pace: ReaderPace::default(),
         }
     }
 
@@ -70,10 +67,14 @@ impl<T> TaskStream<T> {
             self.receiver.refill(None);
             return Poll::Ready(());
         };
-        let will_yield = self.yields_left > 0;
-        let batch = self.receiver.refill((!will_yield).then(|| cx.waker()));
+        let step = self.pace.next_step();
+        let batch = match step {
+            Step::Gather => 0,
+            Step::Look => self.receiver.refill(None),
+            Step::Sleep => self.receiver.refill(Some(cx.waker())),
+        };
         if batch > 0 {
-            self.yields_left = if batch > 1 { YIELDS } else { 0 };
+            self.pace.note_batch(self.receiver.is_batch_large());
             return Poll::Ready(());
         }
         // Polling the task is also what makes this a nested wait, if the reader is a worker.
@@ -81,8 +82,9 @@ impl<T> TaskStream<T> {
             self.task = Progress::Ended(ending);
             return self.poll_batch(cx);
         }
-        if will_yield {
-            self.yields_left -= 1;
+        if step == Step::Sleep {
+            self.pace.note_sleep();
+        } else {
             // Its first poll has the task woken after the runtime's other work.
             let _ = pin!(tokio::task::yield_now()).poll(cx);
         }

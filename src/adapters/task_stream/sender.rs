@@ -57,10 +57,17 @@ impl<T> StreamSender<T> {
 
     #[inline]
     pub(super) fn check_open(&self) -> Result<(), SendError> {
-        if self.cancel_deadline.is_some_and(|at| Instant::now() >= at) {
-            return Err(self.channel.close(SendError::Cancelled));
+        if let Some(deadline) = self.cancel_deadline {
+            self.close_if_past(deadline);
         }
         self.channel.check_open()
+    }
+
+    #[cold]
+    fn close_if_past(&self, deadline: Instant) {
+        if Instant::now() >= deadline {
+            self.channel.close(SendError::Cancelled);
+        }
     }
 
     #[inline]

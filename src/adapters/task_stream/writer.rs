@@ -3,6 +3,7 @@
 use super::StreamSender;
 use crate::adapters::BoxError;
 use bytes::Bytes;
+use std::collections::VecDeque;
 use std::time::Duration;
 use std::{fmt, io, mem};
 
@@ -17,6 +18,8 @@ const UNREAD_CHUNKS: usize = 4;
 pub struct StreamWriter<'a> {
     sender: &'a mut StreamSender<Bytes>,
     chunk: Vec<u8>,
+    /// The latest full chunks, oldest first. Each is filled again once the reader has dropped it.
+    sent: VecDeque<Bytes>,
 }
 
 impl StreamWriter<'_> {
@@ -26,8 +29,12 @@ impl StreamWriter<'_> {
         producer: impl FnOnce(&mut StreamWriter<'_>) -> Result<(), BoxError>,
     ) -> Result<(), BoxError> {
         sender.set_capacity(UNREAD_CHUNKS);
-        let chunk = Vec::new();
-        producer(&mut StreamWriter { sender, chunk })
+        let (chunk, sent) = Default::default();
+        producer(&mut StreamWriter {
+            sender,
+            chunk,
+            sent,
+        })
     }
 
     /// See [`StreamSender::set_stall_limit`].
@@ -36,15 +43,36 @@ impl StreamWriter<'_> {
     }
 
     #[cold]
-    fn write_across_chunks(&mut self, mut data: &[u8]) -> io::Result<()> {
+    fn write_beyond_allocation(&mut self, mut data: &[u8]) -> io::Result<()> {
         while let Some((head, rest)) = data.split_at_checked(CHUNK_BYTES - self.chunk.len()) {
-            self.chunk.reserve_exact(head.len());
-            self.chunk.extend_from_slice(head);
-            self.sender.send(mem::take(&mut self.chunk).into())?;
-            self.chunk.reserve_exact(CHUNK_BYTES);
+            self.append(head);
+            self.send_full_chunk()?;
             data = rest;
         }
+        self.append(data);
+        Ok(())
+    }
+
+    /// Grows the chunk by doubling, so that a short stream allocates little, but never past its size.
+    fn append(&mut self, data: &[u8]) {
+        let capacity = (self.chunk.len() + data.len()).next_power_of_two();
+        self.chunk.reserve_exact(capacity - self.chunk.len());
         self.chunk.extend_from_slice(data);
+    }
+
+    fn send_full_chunk(&mut self) -> io::Result<()> {
+        let full = Bytes::from(mem::take(&mut self.chunk));
+        self.sender.send(full.clone())?;
+        self.sent.push_back(full);
+        // A reader may keep its chunks, so the oldest is given up in any case before long.
+        let is_due = self.sent[0].is_unique() || self.sent.len() > 2 * UNREAD_CHUNKS;
+        let oldest = is_due.then(|| self.sent.pop_front()).flatten();
+        self.chunk = oldest
+            .filter(Bytes::is_unique)
+            .map(Vec::from)
+            .unwrap_or_default();
+        self.chunk.clear();
+        self.chunk.reserve_exact(CHUNK_BYTES);
         Ok(())
     }
 }
@@ -59,11 +87,11 @@ impl io::Write for StreamWriter<'_> {
     #[inline]
     fn write_all(&mut self, data: &[u8]) -> io::Result<()> {
         self.sender.check_open()?;
-        if data.len() < CHUNK_BYTES - self.chunk.len() {
+        if self.chunk.len() + data.len() < self.chunk.capacity().min(CHUNK_BYTES) {
             self.chunk.extend_from_slice(data);
             return Ok(());
         }
-        self.write_across_chunks(data)
+        self.write_beyond_allocation(data)
     }
 
     fn flush(&mut self) -> io::Result<()> {
