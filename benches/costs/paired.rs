@@ -83,20 +83,31 @@ fn round(table: &Table, row: usize, column: usize) -> Vec<Pair> {
         1
     };
     (0..starts)
-        .flat_map(|_| pairs(table, row, column, PAIRS_IN_A_ROUND / starts))
+        .flat_map(|start| pairs(table, row, column, PAIRS_IN_A_ROUND / starts, start))
         .collect()
 }
 
-/// Measures `count` pairs in new processes. Which of a pair goes first alternates.
-fn pairs(table: &Table, row: usize, column: usize, count: usize) -> Vec<Pair> {
-    let mut own = Sampler::start(table, column);
-    let mut other =
-        (table.pairing == Pairing::InTwoProcesses).then(|| Sampler::start(table, column));
+/// Measures `count` pairs in new processes. Which side goes first alternates from pair to pair, and
+/// which has the older process from `start` to `start`.
+fn pairs(table: &Table, row: usize, column: usize, count: usize, start: usize) -> Vec<Pair> {
+    let processes = if table.pairing == Pairing::InTwoProcesses {
+        2
+    } else {
+        1
+    };
+    let mut samplers: Vec<Sampler> = (0..processes)
+        .map(|_| Sampler::start(table, column))
+        .collect();
     let pair = |index: usize| {
-        let early = index.is_multiple_of(2).then(|| own.sample(row));
-        let first_row = other.as_mut().unwrap_or(&mut own).sample(0);
-        let row = early.unwrap_or_else(|| own.sample(row));
-        Pair { row, first_row }
+        let mut nanos = [0.0; 2];
+        for turn in [index, index + 1] {
+            let side = (turn + start) % 2;
+            nanos[side] = samplers[turn % processes].sample([row, 0][side]);
+        }
+        Pair {
+            row: nanos[0],
+            first_row: nanos[1],
+        }
     };
     // The first pair starts the threads.
     (0..=count).map(pair).skip(1).collect()
