@@ -8,5 +8,6 @@ cd "$scratch"
 
 cargo package --manifest-path "$root/Cargo.toml" -p spawn-bounded --allow-dirty --no-verify --target-dir packaging
 mkdir package
-tar -xzf packaging/package/*.crate -C package --strip-components 1
+# Packaged files have a fixed date, by which cargo would take changed sources for built ones.
+tar -xmzf packaging/package/*.crate -C package --strip-components 1
 export CARGO_TARGET_DIR=$root/target/$(basename "$0")
