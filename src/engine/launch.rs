@@ -165,7 +165,7 @@ impl Worker {
             ended.handle.note_exit();
         });
         affinity::reset();
-        if !priority::restore() {
+        if !entry.engine.setup.low_os_priority && !priority::restore() {
             entry.handle.note_low_priority();
         }
         entry.work();

@@ -23,6 +23,8 @@ pub(crate) struct Hooks {
 pub(crate) struct Setup {
     pub(crate) name: String,
     pub(crate) stack_size: Option<usize>,
+    /// The pool asked for a low priority, so a worker that inherits one is as it should be.
+    pub(crate) low_os_priority: bool,
     pub(crate) hooks: Hooks,
     pub(crate) patience: Patience,
     pub(crate) cpus: usize,

@@ -35,7 +35,6 @@ pub struct Builder {
     name: Option<String>,
     stack_size: Option<usize>,
     prestart: bool,
-    #[cfg(feature = "os-priority")]
     low_os_priority: bool,
     hooks: Hooks,
     patience: Patience,
@@ -312,6 +311,7 @@ impl Builder {
         let setup = Setup {
             name,
             stack_size: self.stack_size,
+            low_os_priority: self.low_os_priority,
             hooks: self.hooks,
             patience: self.patience,
             cpus: self.cpus.unwrap_or_else(config::cpus),

@@ -5,7 +5,7 @@
     reason = "the cases are compiled once for each function"
 )]
 
-mod beyond;
+pub mod beyond;
 
 #[path = "."]
 mod tokios {
