@@ -62,12 +62,23 @@ pub fn current_thread() -> tokio::runtime::Builder {
     builder
 }
 
+/// Starts this test binary, through the emulator in `TEST_RUNNER` if it is for another processor.
+pub fn this_program() -> Command {
+    let program = std::env::current_exe().unwrap();
+    let Some(runner) = std::env::var_os("TEST_RUNNER") else {
+        return Command::new(program);
+    };
+    let mut command = Command::new(runner);
+    command.arg(program);
+    command
+}
+
 /// Runs the calling test again, alone in a process with these variables. `None` in that process.
 pub fn rerun_alone(variables: &[(&str, &str)]) -> Option<Output> {
     if is_alone() {
         return None;
     }
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut command = this_program();
     command.args([
         "--exact",
         "--nocapture",

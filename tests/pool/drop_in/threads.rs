@@ -88,7 +88,7 @@ async fn a_closure_prints_second() {
 fn what_a_closure_prints_is_captured_for_its_own_test() {
     let thread = std::thread::current();
     let module = thread.name().unwrap().rsplit_once("::").unwrap().0;
-    let output = std::process::Command::new(std::env::current_exe().unwrap())
+    let output = this_program()
         .args(["--test-threads=1", "--show-output"])
         .arg(format!("{module}::a_closure_prints"))
         .env_remove("RUST_TEST_NOCAPTURE")
