@@ -201,6 +201,10 @@ fn prestarted_core_threads_come_back_after_the_drop() {
 }
 
 #[apply(guarded)]
+#[cfg_attr(
+    windows,
+    ignore = "a thread-local's destructor holds the loader lock, so no other thread can start"
+)]
 fn a_stuck_thread_local_destructor_holds_up_neither_shutdown_background_nor_a_worker() {
     thread_local!(static STUCK: RefCell<Option<Box<dyn Any>>> = RefCell::default());
     fn used_runtime(pool: &Pool, gate: &Gate) -> tokio::runtime::Runtime {
