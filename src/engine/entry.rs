@@ -17,7 +17,6 @@ impl Engine {
         mut task: TaskRef,
         claim_id: Option<TaskId>,
     ) -> (Entry, Forecast) {
-        self.restart_if_forked();
         if claim_id.is_none() {
             match self.inbox.append(task) {
                 Ok(appended) => return appended,

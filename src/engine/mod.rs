@@ -75,8 +75,9 @@ impl Engine {
         read(&self.scheduler.lock())
     }
 
+    /// It may panic, so it comes before a new task is counted against its runtime.
     #[inline]
-    fn restart_if_forked(&self) {
+    pub(crate) fn restart_if_forked(&self) {
         self.owner.take_over(|| {
             let mut scheduler = fork::lock_inherited(&self.scheduler);
             scheduler.restart(self.setup.cpus, self.setup.patience);

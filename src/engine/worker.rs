@@ -100,7 +100,12 @@ impl Shift<'_> {
             loop {
                 next = match next {
                     Next::Run(job) if is_same(job.task.header.link, link) => self.run_job(job),
-                    Next::Spin(unbroken) => self.spin(unbroken),
+                    Next::Spin(unbroken) => {
+                        if let Some(link) = link.filter(|link| link.awaits_close()) {
+                            link.close(std::mem::take(&mut self.unclosed));
+                        }
+                        self.spin(unbroken)
+                    }
                     _ => return next,
                 };
             }

@@ -74,6 +74,7 @@ impl Call {
             _ if self.kind == Kind::Bounded => OnDrop::WithdrawIfPolled,
             _ => OnDrop::Detach,
         };
+        engine.restart_if_forked();
         let header = Header::for_caller(self.kind, self.location, &engine.setup.name, self.options);
         let cell = Cell::new(header, f);
         let (entry, forecast) = engine.offer(cell.clone(), self.claim_id);

@@ -58,11 +58,16 @@ impl LeasePolicy {
         }
     }
 
-    pub(super) fn linger(&self, clock_is_paused: bool) -> Nanos {
-        match clock_is_paused {
-            true => 0,
-            false => self.timing().linger,
+    /// On what may be the only thread, a guard lingers only once it has served a second call.
+    pub(super) fn linger(&self, clock_is_paused: bool, has_seen_calls: bool) -> Nanos {
+        match !clock_is_paused && (self.has_spare_thread || has_seen_calls) {
+            true => self.timing().linger,
+            false => 0,
         }
+    }
+
+    pub(super) fn has_spare_thread(&self) -> bool {
+        self.has_spare_thread
     }
 
     fn may_probe(&self, now: Nanos) -> bool {
@@ -131,11 +136,11 @@ mod tests {
         policy.end_probe(SECOND);
         assert!(!policy.guard_started() && !policy.begin_probe(SECOND));
         assert_eq!(leases_in_a_quiet_minute(&policy).pop(), Some(SLOW_POLL));
-        assert!(policy.linger(false) < MILLI);
+        assert!(policy.linger(false, true) < MILLI && policy.linger(false, false) == 0);
 
         assert!(policy.begin_probe(2 * SECOND) && policy.guard_started());
         assert_eq!(leases_in_a_quiet_minute(&policy).len(), 5);
-        assert!(policy.linger(false) > 2 * MILLI && policy.linger(true) == 0);
+        assert!(policy.linger(false, false) > 2 * MILLI && policy.linger(true, true) == 0);
     }
 
     #[test]

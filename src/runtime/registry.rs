@@ -4,7 +4,7 @@ use super::host::{Runtime, RuntimeTracker};
 use super::undocumented;
 use super::workers::{WorkerHandle, WorkerSet};
 use crate::clock::Nanos;
-use crate::sys::fork::{self, PerProcess};
+use crate::sys::fork::{PerProcess, Process};
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::runtime::{Handle, Id};
@@ -13,7 +13,7 @@ use tokio::runtime::{Handle, Id};
 /// threads that last submitted to it, and keeps nothing of the runtime alive.
 pub(super) struct Registration {
     id: Id,
-    process: u32,
+    process: Process,
     tracker: &'static RuntimeTracker,
     workers: Arc<WorkerSet>,
 }
@@ -30,7 +30,7 @@ impl Registration {
     /// It was made before a fork, so its guard and its workers are in another process.
     #[inline]
     pub(super) fn is_inherited(&self) -> bool {
-        self.process != fork::process_id()
+        !self.process.is_current()
     }
 }
 
@@ -126,7 +126,7 @@ fn claim(registry: &mut Registry, id: Id) -> (Arc<Registration>, bool) {
     tracker.reset();
     let registration = Arc::new(Registration {
         id,
-        process: fork::process_id(),
+        process: Process::current(),
         tracker,
         workers: Arc::default(),
     });

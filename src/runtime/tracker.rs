@@ -139,6 +139,12 @@ impl<H: Host> Tracker<H> {
         }
     }
 
+    /// Whether a guard may be waiting to leave. A worker then closes its tasks before it spins.
+    #[inline]
+    pub(crate) fn awaits_close(&self) -> bool {
+        self.report_closes.load(Relaxed)
+    }
+
     #[cold]
     fn report_close(&self) {
         let state = self.state.lock();
@@ -276,6 +282,9 @@ impl<H: Host> Tracker<H> {
         if number > state.current {
             if std::mem::replace(&mut state.is_guarded, true) {
                 self.changed.notify();
+            } else if !state.policy.has_spare_thread() {
+                // This guard will not linger, and may start after its task has ended.
+                self.report_closes.store(true, SeqCst);
             }
             state.current = number;
             (state.backoff, state.is_refused) = (Backoff::default(), false);
@@ -416,7 +425,7 @@ impl<H: Host> Guard<H> {
             }
             let ((latest, closed), now) = (activity(), clock::now());
             let is_paused = self.host.clock_is_paused();
-            let linger = state.policy.linger(is_paused);
+            let linger = state.policy.linger(is_paused, latest != at_start.0);
             let released = u64::try_from(state.clock_releases).unwrap_or(0);
             let exempt = if is_paused { released } else { 0 };
             if lease > 0 && now >= latest + linger && tracker.try_unguard(&mut state, exempt) {

@@ -4,32 +4,27 @@
 //! another thread must start afresh there, and a lock that another thread held stays locked.
 
 use crate::sync::{Mutex, MutexGuard};
-use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering};
 
-/// The process's id. After a thread's first call this is two loads, with no system call.
-#[inline]
-pub(crate) fn process_id() -> u32 {
-    thread_local!(static KNOWN: RefCell<Option<(forkguard::Guard, u32)>> = const { RefCell::new(None) });
+/// The process that made this value.
+pub(crate) struct Process(forkguard::Guard);
 
-    #[cold]
-    fn ask(known: &mut Option<(forkguard::Guard, u32)>) -> u32 {
-        known.insert((forkguard::new(), std::process::id())).1
+impl Process {
+    pub(crate) fn current() -> Self {
+        Self(forkguard::new())
     }
 
-    KNOWN.with_borrow_mut(|known| {
-        let current = known
-            .as_mut()
-            .and_then(|(guard, id)| (!guard.detected_fork()).then_some(*id));
-        current.unwrap_or_else(|| ask(known))
-    })
+    /// False in a forked child. A fork handler keeps a count, so this is two loads.
+    #[inline]
+    pub(crate) fn is_current(&self) -> bool {
+        !self.0.clone().detected_fork()
+    }
 }
 
 /// A value that a forked child does not share with its parent: it gets a default one of its own.
 pub(crate) struct PerProcess<T> {
-    value: OnceLock<(u32, T)>,
+    value: OnceLock<(Process, T)>,
     child: OnceLock<Box<Self>>,
 }
 
@@ -45,7 +40,7 @@ impl<T> PerProcess<T> {
     pub(crate) fn inherited(&self) -> impl Iterator<Item = &T> {
         std::iter::successors(Some(self), |link| link.child.get().map(Box::as_ref))
             .filter_map(|link| link.value.get())
-            .filter_map(|(owner, value)| (*owner != process_id()).then_some(value))
+            .filter_map(|(owner, value)| (!owner.is_current()).then_some(value))
     }
 }
 
@@ -54,10 +49,13 @@ impl<T: Default> Deref for PerProcess<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        let (process, mut link) = (process_id(), self);
+        let mut link = self;
         loop {
-            match link.value.get_or_init(|| (process, T::default())) {
-                (owner, value) if *owner == process => return value,
+            match link
+                .value
+                .get_or_init(|| (Process::current(), T::default()))
+            {
+                (owner, value) if owner.is_current() => return value,
                 _ => link = link.child.get_or_init(|| Box::new(Self::new())),
             }
         }
@@ -66,15 +64,15 @@ impl<T: Default> Deref for PerProcess<T> {
 
 /// Remembers which process a pool's threads are in.
 pub(crate) struct Owner {
-    process: AtomicU32,
-    takeover: PerProcess<OnceLock<()>>,
+    creator: Process,
+    restarted: PerProcess<OnceLock<()>>,
 }
 
 impl Default for Owner {
     fn default() -> Self {
         Self {
-            process: AtomicU32::new(process_id()),
-            takeover: PerProcess::new(),
+            creator: Process::current(),
+            restarted: PerProcess::new(),
         }
     }
 }
@@ -83,15 +81,14 @@ impl Owner {
     /// Calls `restart` once in each forked child, and keeps its other threads waiting meanwhile.
     #[inline]
     pub(crate) fn take_over(&self, restart: impl FnOnce()) {
-        if self.process.load(Ordering::Acquire) != process_id() {
+        if !self.creator.is_current() {
             self.take_over_in_child(restart);
         }
     }
 
     #[cold]
     fn take_over_in_child(&self, restart: impl FnOnce()) {
-        self.takeover.get_or_init(restart);
-        self.process.store(process_id(), Ordering::Release);
+        self.restarted.get_or_init(restart);
     }
 }
 

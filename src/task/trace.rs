@@ -11,6 +11,7 @@ use crate::error::TaskError;
 use crate::unwind::contain;
 use std::panic::Location;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
@@ -69,7 +70,7 @@ impl<'a> SpanFields<'a> {
     }
 
     #[inline]
-    fn span(&self, parent: Option<Id>) -> Span {
+    fn span(&self, parent: Option<Id>) -> Option<Span> {
         let span = || {
             tracing::debug_span!(
                 target: "spawn_bounded",
@@ -88,7 +89,7 @@ impl<'a> SpanFields<'a> {
                 outcome = field::Empty,
             )
         };
-        contain(span).unwrap_or_else(Span::none)
+        contain(span).filter(|span| !span.is_disabled())
     }
 }
 
@@ -104,24 +105,27 @@ pub(crate) fn outcome_of(error: &TaskError) -> &'static str {
     }
 }
 
-/// A task's tracing context, from the call until the task starts or leaves the queue.
+/// A task's tracing context, from the call until the task starts or leaves the queue. It is two
+/// words, since every task's header has one.
 #[derive(Default)]
-pub(crate) struct Trace(Option<TryLock<Context>>);
+pub(crate) struct Trace {
+    /// The id of the caller's span where that is the whole context, and otherwise zero.
+    bare_caller: AtomicU64,
+    full: Option<Box<TryLock<Context>>>,
+}
 
 /// It is empty once it has been taken.
 #[derive(Default)]
 struct Context {
     /// A counted reference to the caller's span.
     caller: Option<Id>,
-    extras: Option<Box<Extras>>,
-}
-
-struct Extras {
-    span: Span,
+    /// Our span, if the subscriber took it.
+    span: Option<Span>,
     scoped: Option<Scoped>,
 }
 
 /// The caller's dispatcher, which a worker may not have.
+#[derive(Clone)]
 struct Scoped {
     dispatch: Dispatch,
     address: usize,
@@ -148,37 +152,52 @@ impl Trace {
             contain(|| dispatcher::get_default(of_caller)).unwrap_or_default();
         let cause = caller.take_if(|_| is_detached);
         let span = fields.span(caller.clone());
-        if cause.is_some() {
+        if let Some((span, cause)) = span.as_ref().zip(cause) {
             contain(|| span.follows_from(cause));
         }
-        let has_extras = scoped.is_some() || !span.is_disabled();
-        let extras = has_extras.then(|| Box::new(Extras { span, scoped }));
-        Self((has_extras || caller.is_some()).then(|| TryLock::new(Context { caller, extras })))
+        if span.is_none() && scoped.is_none() {
+            let bare_caller = caller.map_or(0, |caller| caller.into_u64()).into();
+            return Self {
+                bare_caller,
+                full: None,
+            };
+        }
+        let context = Context {
+            caller,
+            span,
+            scoped,
+        };
+        Self {
+            bare_caller: AtomicU64::new(0),
+            full: Some(Box::new(TryLock::new(context))),
+        }
     }
 
     /// Nobody waits for the task any more. If it has not started, it lets go of the caller's span.
     /// Ours, being a child, would keep that open too, so it ends and a root span follows from it.
     #[inline]
     pub(crate) fn detach<'a>(&self, fields: impl FnOnce() -> SpanFields<'a>) {
-        let slot = self.0.as_ref().and_then(TryLock::try_lock);
-        let Some(mut context) = slot.filter(|context| context.caller.is_some()) else {
+        let Some(full) = &self.full else {
+            return drop(self.take());
+        };
+        let Some(mut context) = full.try_lock().filter(|context| context.caller.is_some()) else {
             return;
         };
-        let dispatch = context.dispatch().cloned();
         let guard = context.make_default();
-        let caller = context.caller.take();
-        let extras = context.extras.as_mut().filter(|it| !it.span.is_disabled());
-        let child = extras.map(|extras| {
-            let root = fields().span(None);
-            contain(|| root.follows_from(&extras.span));
-            std::mem::replace(&mut extras.span, root)
-        });
-        drop(context);
-        if let Some(child) = child {
-            contain(|| child.record("outcome", "detached"));
-            contain(|| drop(child));
+        let released = Context {
+            caller: context.caller.take(),
+            span: context.span.take(),
+            scoped: context.scoped.clone(),
+        };
+        if let Some(child) = &released.span {
+            context.span = fields().span(None);
+            contain(|| context.span.as_ref().map(|root| root.follows_from(child)));
         }
-        contain(|| Some(dispatch?.try_close(caller?)));
+        drop(context);
+        if let Some(child) = &released.span {
+            contain(|| child.record("outcome", "detached"));
+        }
+        drop(released);
         contain(|| drop(guard));
     }
 
@@ -186,10 +205,9 @@ impl Trace {
     #[inline]
     pub(crate) fn enter(&self, waited: impl FnOnce() -> Duration) -> Option<Entered> {
         let context = self.take()?;
-        let scoped = context.extras.as_ref().and_then(|it| it.scoped.as_ref());
-        let guard = scoped.and_then(Scoped::install);
+        let guard = context.scoped.as_ref().and_then(Scoped::install);
         let mut enters_caller = true;
-        if let Some(span) = context.span() {
+        if let Some(span) = &context.span {
             contain(|| span.record("waited_us", micros(waited())));
             contain(|| span.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
             // Ours stands for the caller's only if no layer filters it out. The caller's is never
@@ -209,7 +227,7 @@ impl Trace {
     /// Ends the span of a task that will not run.
     pub(crate) fn close(&self, waited: impl FnOnce() -> Duration, outcome: &str) {
         let context = self.take();
-        if let Some(span) = context.as_ref().and_then(Context::span) {
+        if let Some(span) = context.as_ref().and_then(|context| context.span.as_ref()) {
             contain(|| span.record("waited_us", micros(waited())));
             contain(|| span.record("outcome", outcome));
         }
@@ -217,13 +235,31 @@ impl Trace {
 
     #[inline]
     fn take(&self) -> Option<Context> {
-        let slot = self.0.as_ref()?;
+        let Some(full) = &self.full else {
+            // The task itself is handed over through a lock, so the id needs no ordering of its own.
+            let is_set = self.bare_caller.load(Relaxed) != 0;
+            let id = is_set.then(|| self.bare_caller.swap(0, Relaxed));
+            return Some(Context {
+                caller: Some(Id::from_non_zero_u64(id?.try_into().ok()?)),
+                span: None,
+                scoped: None,
+            });
+        };
         loop {
-            match slot.try_lock() {
+            match full.try_lock() {
                 Some(mut context) => return Some(std::mem::take(&mut context)),
                 // `detach` is creating one span.
                 None => thread::yield_now(),
             }
+        }
+    }
+}
+
+impl Drop for Trace {
+    #[inline]
+    fn drop(&mut self) {
+        if *self.bare_caller.get_mut() != 0 {
+            drop(self.take());
         }
     }
 }
@@ -255,7 +291,7 @@ impl Entered {
         if self.enters_caller {
             self.context.with_caller(Dispatch::exit);
         }
-        if let Some(span) = self.context.span() {
+        if let Some(span) = &self.context.span {
             contain(|| {
                 span.record("ran_us", micros(ran))
                     .record("outcome", outcome)
@@ -268,15 +304,9 @@ impl Entered {
 }
 
 impl Context {
-    /// Our span, if the subscriber took it.
-    #[inline]
-    fn span(&self) -> Option<&Span> {
-        Some(&self.extras.as_ref()?.span).filter(|span| !span.is_disabled())
-    }
-
     #[inline]
     fn dispatch(&self) -> Option<&Dispatch> {
-        match self.extras.as_ref().and_then(|it| it.scoped.as_ref()) {
+        match &self.scoped {
             Some(scoped) => Some(&scoped.dispatch),
             None => GLOBAL.get().map(|(_, dispatch)| dispatch),
         }
@@ -293,7 +323,7 @@ impl Context {
     /// span's own wherever one may close.
     #[inline]
     fn make_default(&self) -> Option<DefaultGuard> {
-        match self.extras.as_ref().and_then(|it| it.scoped.as_ref()) {
+        match &self.scoped {
             Some(scoped) => scoped.install(),
             None if dispatcher::get_default(is_global) => None,
             None => self.dispatch().map(dispatcher::set_default),
@@ -302,20 +332,18 @@ impl Context {
 
     fn release(&mut self) {
         let guard = self.make_default();
-        if let Some(extras) = &mut self.extras {
-            contain(|| drop(std::mem::replace(&mut extras.span, Span::none())));
-        }
+        contain(|| drop(self.span.take()));
         self.with_caller(|dispatch, caller| {
             dispatch.try_close(caller.clone());
         });
-        contain(|| drop((guard, self.extras.take())));
+        contain(|| drop((guard, self.scoped.take())));
     }
 }
 
 impl Drop for Context {
     #[inline]
     fn drop(&mut self) {
-        if self.caller.is_some() || self.extras.is_some() {
+        if self.caller.is_some() || self.span.is_some() || self.scoped.is_some() {
             self.release();
         }
     }
