@@ -1,0 +1,84 @@
+//! What tracing-opentelemetry exports.
+
+#[allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+#[path = "../../pool/support.rs"]
+mod support;
+
+use crate::support::*;
+use futures::executor::block_on;
+use opentelemetry::trace::TracerProvider;
+use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
+
+/// Installs the global subscriber. Gives a way to list the spans of one name that have ended.
+fn export() -> impl Fn(&str) -> Vec<SpanData> {
+    let exporter = InMemorySpanExporter::default();
+    let provider = SdkTracerProvider::builder().with_simple_exporter(exporter.clone());
+    let layer = tracing_opentelemetry::layer().with_tracer(provider.build().tracer("test"));
+    tracing_subscriber::registry()
+        .with(LevelFilter::DEBUG)
+        .with(layer)
+        .init();
+    move |name| {
+        let spans = exporter.get_finished_spans().unwrap();
+        spans.into_iter().filter(|span| span.name == name).collect()
+    }
+}
+
+fn attribute(span: &SpanData, key: &str) -> Option<String> {
+    let found = span.attributes.iter().find(|it| it.key.as_str() == key);
+    found.map(|it| it.value.to_string())
+}
+
+#[apply(guarded)]
+fn an_awaited_task_is_a_child_of_the_request_and_can_record_in_it() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let (exported, pool) = (export(), pool(1, 0));
+    let request = tracing::info_span!("request", rows = tracing::field::Empty);
+    let span = request.clone();
+    let record = move || {
+        let _entered = span.enter();
+        tracing::Span::current().record("rows", 7);
+    };
+    block_on(request.in_scope(|| pool.spawn_bounded(record))).unwrap();
+    drop(request);
+
+    let (request, task) = (&exported("request")[0], &exported("task")[0]);
+    assert_eq!(task.parent_span_id, request.span_context.span_id());
+    assert_eq!(attribute(request, "rows").as_deref(), Some("7"));
+    assert_eq!(attribute(task, "outcome").as_deref(), Some("completed"));
+}
+
+#[apply(guarded)]
+fn detached_work_is_linked_to_the_request_and_does_not_lengthen_it() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let (exported, pool) = (export(), pool(1, 2));
+    let gate = Gate::holding(&pool, 1);
+    tracing::info_span!("request").in_scope(|| {
+        drop(pool.task().name("dropped").spawn_blocking(|| ()));
+        drop(
+            pool.task()
+                .name("asked")
+                .detach_span()
+                .spawn_blocking(|| ()),
+        );
+    });
+    let trace = exported("request")[0].span_context.trace_id();
+    gate.open();
+    assert_eq!(outcomes(&pool), [3, 0, 0, 0]);
+
+    let tasks = exported("task");
+    for name in ["dropped", "asked"] {
+        let is_run = |span: &&SpanData| {
+            attribute(span, "task.name").as_deref() == Some(name)
+                && attribute(span, "ran_us").is_some()
+        };
+        let run = tasks.iter().find(is_run).unwrap();
+        assert_eq!(run.links[0].span_context.trace_id(), trace, "{name}");
+    }
+}
