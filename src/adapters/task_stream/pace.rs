@@ -15,47 +15,31 @@ const SENDER_WATCH: Duration = Duration::from_micros(10);
 const SPINS_PER_LOOK: usize = 16;
 const MOST_WAITS_SKIPPED: u8 = 64;
 
-/// Learns whether watching pays. Each failure doubles the number of waits that go straight to sleep.
+/// Each watch that fails doubles the number of waits that go straight to sleep.
 #[derive(Default)]
-struct Backoff {
+pub(super) struct SenderPace {
     penalty: u8,
     waits_to_skip: u8,
 }
 
-impl Backoff {
-    /// Asked once for each wait.
-    fn allows_watch(&mut self) -> bool {
-        let is_allowed = self.waits_to_skip == 0;
-        self.waits_to_skip = self.waits_to_skip.saturating_sub(1);
-        is_allowed
-    }
-
-    fn note_watch(&mut self, has_paid: bool) {
-        if has_paid {
-            self.penalty /= 2;
-        } else {
-            self.penalty = (self.penalty * 2).clamp(1, MOST_WAITS_SKIPPED);
-            self.waits_to_skip = self.penalty;
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct SenderPace(Backoff);
-
 impl SenderPace {
     /// Spins for a moment, unless that has failed lately. Tells whether `is_ready` came true.
     pub(super) fn watch(&mut self, is_ready: impl Fn() -> bool) -> bool {
-        if !self.0.allows_watch() {
+        if self.waits_to_skip > 0 {
+            self.waits_to_skip -= 1;
             return false;
         }
         let start = Instant::now();
-        while !is_ready() && start.elapsed() < SENDER_WATCH {
+        while start.elapsed() < SENDER_WATCH {
+            if is_ready() {
+                self.penalty /= 2;
+                return true;
+            }
             (0..SPINS_PER_LOOK).for_each(|_| std::hint::spin_loop());
         }
-        let has_paid = is_ready();
-        self.0.note_watch(has_paid);
-        has_paid
+        self.penalty = (self.penalty * 2).clamp(1, MOST_WAITS_SKIPPED);
+        self.waits_to_skip = self.penalty;
+        false
     }
 }
 
@@ -72,33 +56,26 @@ pub(super) enum Step {
 
 #[derive(Default)]
 pub(super) struct ReaderPace {
-    /// When the last batch was taken, if the reader is watching for the next.
-    watching_since: Option<Instant>,
+    last_batch_at: Option<Instant>,
+    is_sender_brisk: bool,
     was_batch_large: bool,
-    backoff: Backoff,
 }
 
 impl ReaderPace {
     pub(super) fn next_step(&self) -> Step {
-        match self.watching_since.map(|since| since.elapsed()) {
-            None => Step::Sleep,
+        let watching_since = self.last_batch_at.filter(|_| self.is_sender_brisk);
+        match watching_since.map(|since| since.elapsed()) {
             Some(time) if time < GATHER && !self.was_batch_large => Step::Gather,
             Some(time) if time < READER_WATCH => Step::Look,
-            Some(_) => Step::Sleep,
+            _ => Step::Sleep,
         }
     }
 
-    pub(super) fn note_sleep(&mut self) {
-        if self.watching_since.take().is_some() {
-            self.backoff.note_watch(false);
-        }
-    }
-
-    pub(super) fn note_batch(&mut self, is_large: bool) {
-        if self.watching_since.is_some() {
-            self.backoff.note_watch(true);
-        }
-        self.watching_since = self.backoff.allows_watch().then(Instant::now);
+    pub(super) fn note_batch(&mut self, items: usize, is_large: bool) {
+        let now = Instant::now();
+        let previous = self.last_batch_at.replace(now);
+        // A gap includes the reader's wake-up, if it slept, and so is allowed twice the watch.
+        self.is_sender_brisk = items > 1 || previous.is_some_and(|at| now - at < 2 * READER_WATCH);
         self.was_batch_large = is_large;
     }
 }

@@ -74,7 +74,7 @@ impl<T> TaskStream<T> {
             Step::Sleep => self.receiver.refill(Some(cx.waker())),
         };
         if batch > 0 {
-            self.pace.note_batch(self.receiver.is_batch_large());
+            self.pace.note_batch(batch, self.receiver.is_batch_large());
             return Poll::Ready(());
         }
         // Polling the task is also what makes this a nested wait, if the reader is a worker.
@@ -82,9 +82,7 @@ impl<T> TaskStream<T> {
             self.task = Progress::Ended(ending);
             return self.poll_batch(cx);
         }
-        if step == Step::Sleep {
-            self.pace.note_sleep();
-        } else {
+        if step != Step::Sleep {
             // Its first poll has the task woken after the runtime's other work.
             let _ = pin!(tokio::task::yield_now()).poll(cx);
         }
