@@ -24,3 +24,38 @@ pub(crate) fn cpus_or_estimate() -> usize {
         .or_else(affinity::count)
         .unwrap_or_else(of_this_thread)
 }
+
+#[cfg(all(test, target_os = "linux", not(spawn_bounded_loom)))]
+mod tests {
+    use super::*;
+    use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
+    use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+
+    /// It changes the whole process, so it runs again in one of its own.
+    #[test]
+    fn the_count_follows_the_process_and_fails_softly_with_no_descriptor() {
+        if std::env::var_os("TEST_IS_ALONE").is_none() {
+            let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+            again.args(["--exact", std::thread::current().name().unwrap()]);
+            let output = again.env("TEST_IS_ALONE", "1").output().unwrap();
+            let report = String::from_utf8_lossy(&output.stdout);
+            return assert!(report.contains("1 passed"), "{report}");
+        }
+        let mut one_cpu = CpuSet::new();
+        one_cpu.set(sched_getcpu());
+        let all = cpus().unwrap();
+        let on_pinned_thread = std::thread::spawn(move || {
+            sched_setaffinity(None, &one_cpu).unwrap();
+            cpus()
+        });
+        assert_eq!(on_pinned_thread.join().unwrap(), Some(all));
+        sched_setaffinity(Some(getpid()), &one_cpu).unwrap();
+        assert_eq!(cpus(), Some(1));
+
+        let (usual, current) = (getrlimit(Resource::Nofile), Some(0));
+        setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
+        assert_eq!((cpus(), cpus_or_estimate()), (None, 1));
+        setrlimit(Resource::Nofile, usual).unwrap();
+        assert_eq!(cpus(), Some(1));
+    }
+}
