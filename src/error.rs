@@ -1,6 +1,6 @@
 //! The ways in which a call, a task or a configuration can fail.
 
-use crate::unwind::Payload;
+use crate::sys::unwind::Payload;
 use std::any::Any;
 use std::error::Error;
 use std::fmt;

@@ -13,12 +13,12 @@
 //! ```
 //!
 //! - When the pool is full, callers wait their turn without blocking a thread.
-//! - Tasks start in call order.
+//! - Tasks start in call order, but a light task does not wait for the CPUs behind heavy ones.
 //! - The pool adds threads when its workers are blocked, and not when the CPUs are full.
 //! - Each task runs in its caller's runtime context and tracing span.
 //!
-//! One thing differs from tokio: a caller that is cancelled *while it awaits admission* withdraws
-//! its task. Work that must outlive its caller uses [`spawn_blocking`].
+//! A task runs even if its caller is cancelled, as with tokio. When too many such tasks wait, new
+//! callers of [`spawn_bounded`] get an error instead. [`spawn_blocking`] is never refused.
 //!
 //! Both functions use the [default pool](Pool::global). [`Pool`] has the other ways to submit work
 //! and to reconfigure, watch and stop a pool; [`Config`] has the limits; [`guide`] is the manual.
@@ -36,23 +36,18 @@
 #![warn(missing_debug_implementations, missing_docs, unreachable_pub)]
 
 mod adapters;
-mod clock;
 mod config;
 mod engine;
 mod error;
 pub mod guide;
-mod housekeeping;
 #[cfg(all(test, spawn_bounded_loom))]
 mod models;
 mod observe;
 mod pool;
-mod probe;
 mod runtime;
 mod sched;
-mod sync;
 mod sys;
 mod task;
-mod unwind;
 
 #[cfg(feature = "tower")]
 pub use adapters::{BlockingService, ResponseFuture};
@@ -63,13 +58,16 @@ pub use adapters::{
 pub use config::{Config, ConfigPatch, Growth, Load, WhenAbandoned, WhenFull};
 pub use engine::Worker;
 pub use error::{ConfigError, PanicPayload, RefusalKind, Refused, TaskError};
-pub use observe::{Event, Events, Histogram, RunningTask, State, Stats, TaskInfo, TaskReport};
+pub use observe::{
+    Ending, Event, Events, Histogram, Nature, QueuedTask, RunningTask, SiteStats, SiteTable, State,
+    Stats, TaskEnd, TaskInfo, TaskReport,
+};
 pub use pool::{
     AbortHandle, Builder, JoinHandle, Outcome, Permit, Pool, Reserve, Submit, TaskBuilder,
     UnstartedTask, spawn_blocking, spawn_bounded,
 };
-pub use task::TaskId;
 pub use task::current::is_cancelled;
+pub use task::{Priority, TaskId};
 #[doc(no_inline)]
 pub use tokio::task::JoinError;
 #[doc(no_inline)]

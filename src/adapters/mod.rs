@@ -1,18 +1,18 @@
 //! The pool in other shapes.
 
 mod blocking;
+mod map;
 #[cfg(feature = "os-priority")]
 pub(crate) mod os_priority;
 mod stateful;
-mod stream;
 mod task_stream;
 #[cfg(feature = "tower")]
 mod tower;
 
 #[cfg(feature = "tower")]
 pub use self::tower::{BlockingService, ResponseFuture};
+pub use map::Map;
 pub use stateful::{StateError, StatefulHandle, StatefulPermit, StatefulPool, StatefulTask};
-pub use stream::Map;
 pub use task_stream::{SendError, StreamError, StreamSender, StreamWriter, TaskStream};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,11 +1,11 @@
 //! A blocking function as a tower `Service`.
 //!
-//! A pending `poll_ready` waits for a vacancy, and not for a permit. A load shedder does not come
-//! back until its next request, and a permit granted to it meanwhile would be lost to the pool.
+//! A pending `poll_ready` holds no permit. It is offered one in its turn, and takes it when it is
+//! polled again, since a load shedder may never come back for it.
 
 use crate::error::TaskError;
-use crate::pool::{Call, Claim, Outcome, Permit, Pool};
-use crate::task::{Kind, Options};
+use crate::pool::{Claim, Outcome, Permit, Pool, TaskBuilder};
+use crate::task::{Kind, Options, Site};
 use pin_project_lite::pin_project;
 use std::fmt;
 use std::panic::Location;
@@ -14,31 +14,21 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use tower_service::Service;
 
-/// Vacancies that a caller may lose to others before its task goes in line without a permit.
-const MOST_WAITS: u8 = 8;
-
-enum Room {
-    Reserved(Permit),
-    InLine,
-}
-
 /// The service of [`Pool::service`]. Each clone reserves permits of its own.
 pub struct BlockingService<F> {
     function: Arc<F>,
-    vacancy: Claim,
-    waits: u8,
-    room: Option<Room>,
-    location: &'static Location<'static>,
+    readiness: Claim,
+    permit: Option<Permit>,
+    options: Options,
 }
 
 impl<F> BlockingService<F> {
-    fn new(function: Arc<F>, pool: &Pool, location: &'static Location<'static>) -> Self {
+    fn new(function: Arc<F>, pool: Pool, site: &'static Site, options: Options) -> Self {
         Self {
             function,
-            vacancy: Claim::new(pool.clone()),
-            waits: 0,
-            room: None,
-            location,
+            readiness: Claim::new(pool, site, options.demand),
+            permit: None,
+            options,
         }
     }
 }
@@ -49,9 +39,8 @@ impl Pool {
     /// `poll_ready` reserves a permit, so load shedding sees a full pool. Dropping a response
     /// future aborts its task, so work whose timeout has passed is not started.
     ///
-    /// A service that is not ready holds no capacity. It is woken when a permit is free, and
-    /// others may take that first. So that it cannot starve, after eight such losses it is ready
-    /// anyway, and its task waits in line.
+    /// One clone becomes ready for each free permit, in the order of their waits. A service that is
+    /// not ready holds no capacity: if it is woken and not polled, the next one is woken.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), tower::BoxError> {
@@ -67,8 +56,22 @@ impl Pool {
     /// # Ok(()) }
     /// ```
     #[track_caller]
-    pub fn service<F>(&self, f: F) -> BlockingService<F> {
-        BlockingService::new(Arc::new(f), self, Location::caller())
+    pub fn service<F: 'static>(&self, f: F) -> BlockingService<F> {
+        self.task().service(f)
+    }
+}
+
+impl TaskBuilder<'_> {
+    /// [`Pool::service`], with these options for each request's task.
+    #[track_caller]
+    pub fn service<F: 'static>(self, f: F) -> BlockingService<F> {
+        let (pool, options) = self.into_adapter_parts();
+        BlockingService::new(
+            Arc::new(f),
+            pool,
+            Site::of::<F>(Location::caller()),
+            options,
+        )
     }
 }
 
@@ -84,21 +87,14 @@ where
 
     // No coop budget here: a load shedder would take a yield for a full pool.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), TaskError>> {
-        while self.room.is_none() {
-            if self.vacancy.is_waiting() {
-                ready!(self.vacancy.poll(Kind::Vacancy, cx.waker()))?;
-            }
-            match Permit::try_new(&self.vacancy.pool, Some(Options::aborting_on_drop())) {
-                Ok(permit) => self.room = Some(Room::Reserved(permit)),
-                Err(refused) if refused.is_closed() => return Poll::Ready(Err(refused.into())),
-                Err(_) if self.waits == MOST_WAITS => self.room = Some(Room::InLine),
-                Err(_) => {
-                    self.waits += 1;
-                    ready!(self.vacancy.poll(Kind::Vacancy, cx.waker()))?;
-                }
-            }
+        if self.permit.is_none() {
+            let claim = ready!(self.readiness.poll(Kind::Readiness, cx.waker()))?;
+            self.permit = Some(Permit::new(
+                &self.readiness.pool,
+                Some(self.options.clone()),
+                claim,
+            ));
         }
-        self.waits = 0;
         Poll::Ready(Ok(()))
     }
 
@@ -107,25 +103,25 @@ where
     /// If `poll_ready` has not returned `Ready(Ok(()))` since the last call.
     fn call(&mut self, request: Request) -> Self::Future {
         let function = Arc::clone(&self.function);
-        let task = move || function(request);
-        let handle = match self.room.take() {
-            Some(Room::Reserved(permit)) => permit.spawn_from(self.location, task),
-            Some(Room::InLine) => {
-                Call::adapted(self.location).spawn(self.vacancy.pool.engine_ref(), task)
-            }
-            None => panic!("`poll_ready` must succeed before `call`"),
-        };
-        let outcome = handle.outcome();
+        let permit = self
+            .permit
+            .take()
+            .expect("`poll_ready` must succeed before `call`");
+        let outcome = permit
+            .spawn_from(self.readiness.site, move || function(request))
+            .outcome();
         ResponseFuture { outcome }
     }
 }
 
 impl<F> Clone for BlockingService<F> {
     fn clone(&self) -> Self {
+        let Claim { pool, site, .. } = &self.readiness;
         Self::new(
             Arc::clone(&self.function),
-            &self.vacancy.pool,
-            self.location,
+            pool.clone(),
+            site,
+            self.options.clone(),
         )
     }
 }
@@ -133,7 +129,7 @@ impl<F> Clone for BlockingService<F> {
 impl<F> fmt::Debug for BlockingService<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BlockingService")
-            .field("is_ready", &self.room.is_some())
+            .field("is_ready", &self.permit.is_some())
             .finish_non_exhaustive()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Config, ConfigPatch, Setting};
 use crate::error::ConfigError;
-use crate::unwind::contain;
+use crate::sys::unwind::contain;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -13,13 +13,11 @@ pub use sizing::Load;
 
 use crate::error::ConfigError;
 use setting::Setting;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 /// The CPUs that this process may use, container quotas and affinity included.
 pub(crate) fn cpus() -> usize {
-    static CPUS: LazyLock<usize> = LazyLock::new(crate::sys::cpus_or_estimate);
-    *CPUS
+    crate::sys::cpus_or_estimate()
 }
 
 declare::settings! {

@@ -1,85 +1,172 @@
-//! The two ends of a task: it is run, or it is discarded. Neither unwinds.
+//! The ends of a task: it is run, it is discarded, or its closure is handed back. None unwinds.
 
-use super::Hooks;
-use crate::clock::{self, Nanos};
-use crate::error::TaskError;
-use crate::observe::{TaskInfo, TaskReport};
-use crate::sched::Ended;
-use crate::task::{Shown, Task, current, outcome_of, wake};
-use crate::unwind::contain;
-
+use super::{Engine, Hooks};
+use crate::error::{RefusalKind, TaskError};
+use crate::observe::{Ending, TaskEnd, TaskInfo, TaskReport};
+use crate::sched::{Ended, Measurement};
+use crate::sys::cpu_clock::{self, Stopwatch};
+use crate::sys::time::Instant;
+use crate::sys::unwind::contain;
+use crate::task::{Completion, Context, Header, Task, current, wake};
 use std::time::Duration;
 
-/// Runs the task inside its span and between the hooks.
+/// Runs the task inside its span and its context, and between the hooks. It was taken from the
+/// queue at `taken`, which is also now. `measure` is as in `Job`.
 #[inline]
-pub(crate) fn execute(task: &Task, hooks: &Hooks, admitted_at: Nanos, mut started: Nanos) -> Ended {
+pub(crate) fn execute(
+    task: &Task,
+    hooks: &Hooks,
+    admitted_at: Instant,
+    taken: Instant,
+    measure: Option<Instant>,
+) -> Ended {
     let header = &task.header;
-    let taken = started;
+    let waited = || taken.duration_since(header.joined);
     let info = || TaskInfo {
         id: header.id,
         name: header.name(),
-        location: header.location,
-        admission_wait: clock::between(header.joined, admitted_at),
-        queue_wait: clock::between(admitted_at, taken),
+        location: header.site.location,
+        admission_wait: admitted_at.duration_since(header.joined),
+        queue_wait: taken.duration_since(admitted_at),
     };
-    let trace = header.trace.enter(|| clock::between(header.joined, taken));
-    if let Some(hook) = &hooks.before_task {
-        contain(|| hook(&info()));
-        started = clock::now();
-    }
+    let trace = header.trace.enter(waited);
+    let context = header.take_context();
+    let is_delayed =
+        trace.is_some() || context.is_some() || hooks.before_task.is_some() || measure.is_some();
 
-    let panicked = task.body.call(header);
-    contain(|| drop(current::take_cancel_waker(header)));
-    let mut now = clock::now();
-    let ran = now.saturating_sub(started);
-
-    if let Some(hook) = &hooks.after_task {
-        let run_time = Duration::from_nanos(ran);
-        contain(|| {
-            hook(&TaskReport {
-                task: info(),
-                run_time,
-                panicked,
-            })
+    let ended = Context::around(context, || {
+        hooks
+            .before_task
+            .as_ref()
+            .map(|hook| contain(|| hook(&info())));
+        let stopwatch = measure.map(|meter_due| (Stopwatch::start(), meter_due));
+        let started = if is_delayed { Instant::now() } else { taken };
+        header.note_start(started);
+        let panicked = task.body.call(header);
+        let at = Instant::now();
+        let ran = at - started;
+        let measurement = stopwatch.map(|(stopwatch, meter_due)| Measurement {
+            thread: stopwatch.stop(ran),
+            process: (at >= meter_due).then(cpu_clock::process_time),
         });
-        now = clock::now();
+        contain(|| drop(current::take_cancel_waker(header)));
+        if let Some(hook) = &hooks.after_task {
+            let (task, run_time) = (info(), Duration::from_nanos(ran));
+            contain(|| {
+                hook(&TaskReport {
+                    task,
+                    run_time,
+                    panicked,
+                })
+            });
+        }
+        Ended {
+            panicked,
+            ran,
+            at,
+            measurement,
+        }
+    });
+
+    if !(is_delayed || hooks.after_task.is_some() || hooks.on_task_end.is_some()) {
+        return ended;
     }
+    let run_time = Duration::from_nanos(ended.ran);
+    let ending = if ended.panicked {
+        Ending::Panicked
+    } else {
+        Ending::Completed
+    };
+    hooks.report_end(header, ending, waited, Some(run_time));
     if let Some(trace) = trace {
-        let outcome = if panicked { "panicked" } else { "completed" };
-        trace.exit(Duration::from_nanos(ran), outcome);
+        trace.exit(run_time, ending.as_str());
     }
-    Ended {
-        panicked,
-        ran,
-        at: now,
-        was_left: header.is_left(),
+    // The worker takes this for the start of its next task.
+    let at = Instant::now();
+    Ended { at, ..ended }
+}
+
+impl Hooks {
+    fn report_end(
+        &self,
+        task: &Header,
+        ending: Ending,
+        waited: impl FnOnce() -> Duration,
+        run_time: Option<Duration>,
+    ) {
+        if let Some(hook) = &self.on_task_end {
+            let end = TaskEnd {
+                id: task.id,
+                name: task.name(),
+                function: task.site.function(),
+                location: task.site.location,
+                ending,
+                waited: waited(),
+                run_time,
+            };
+            contain(|| hook(&end));
+        }
+    }
+
+    /// Tells `on_task_end` of a task that the pool will not run.
+    pub(crate) fn report_unrun(&self, task: &Header, ending: Ending) {
+        if task.kind.is_task() {
+            self.report_end(
+                task,
+                ending,
+                || Instant::now().duration_since(task.joined),
+                None,
+            );
+        }
     }
 }
 
-/// Drops the closure, in its runtime's context as tokio would, resolves the handle and closes the link.
-pub(crate) fn discard(task: &Task, error: TaskError) {
-    let runtime = task.header.link.and_then(|link| link.handle());
-    // Entering fails only in a thread-local's destructor.
-    let context = runtime
-        .as_ref()
-        .and_then(|runtime| contain(|| runtime.enter()));
-    fail(task, error);
-    contain(|| drop(context));
-    resolve(task);
-    task.header.close_link();
+impl Engine {
+    /// Drops the closure, in its runtime's context as tokio would, and resolves the handle.
+    pub(super) fn discard(&self, task: &Task, error: TaskError) {
+        self.setup
+            .hooks
+            .report_unrun(&task.header, Ending::from(&error));
+        let runtime = task.header.tracker.and_then(|tracker| tracker.handle());
+        // Entering fails only in a thread-local's destructor.
+        let context = runtime
+            .as_ref()
+            .and_then(|runtime| contain(|| runtime.enter()));
+        fail(task, error);
+        contain(|| drop(context));
+        complete_unrun(task);
+        task.header.close_tracker();
+    }
+
+    /// Ends a refused task whose handle tells its caller.
+    pub(crate) fn discard_refused(&self, task: &Task, refusal: RefusalKind) {
+        self.emit_rejection(&task.header, refusal, false);
+        self.discard(task, refusal.into());
+    }
+
+    /// Ends a refused call whose caller gets a `Refused`. Its tracker is still to be closed.
+    pub(crate) fn close_refused(&self, call: &Header, refusal: RefusalKind) {
+        let ending = Ending::from(&refusal.into());
+        self.emit_rejection(call, refusal, false);
+        self.setup.hooks.report_unrun(call, ending);
+        call.close_unrun(ending);
+    }
 }
 
 /// Drops the closure of a task that will not run, and ends its span.
 pub(crate) fn fail(task: &Task, error: TaskError) {
-    let outcome = outcome_of(&error);
+    let ending = Ending::from(&error);
     task.body.fail(error);
-    task.header.close_trace(outcome);
+    task.header.close_unrun(ending);
 }
 
-/// Shows the outcome of a task that no worker ran, and wakes the caller.
-pub(crate) fn resolve(task: &Task) {
-    let Shown { waker, is_orphan } = task.show_outcome();
-    if is_orphan {
+/// Lets the caller see the outcome of a task that no worker ran.
+pub(crate) fn complete_unrun(task: &Task) {
+    let Completion {
+        waker,
+        has_unjoined_output,
+    } = task.complete();
+    if has_unjoined_output {
         task.body.drop_outcome();
     }
     wake(waker);

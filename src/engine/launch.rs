@@ -3,9 +3,9 @@
 use super::Engine;
 use crate::error::TaskError;
 use crate::runtime::{self, Retire, Retirement, WorkerHandle, undocumented};
-use crate::sched::SeatId;
+use crate::sched::WorkerId;
+use crate::sys::unwind::catch;
 use crate::sys::{affinity, priority};
-use crate::unwind::catch;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
@@ -32,7 +32,7 @@ pub struct Worker {
 #[derive(Clone)]
 struct Entry {
     engine: Arc<Engine>,
-    id: SeatId,
+    id: WorkerId,
     /// Raised before the scheduler may give `id` to another worker.
     is_removed: Arc<AtomicBool>,
     handle: Arc<WorkerHandle>,
@@ -41,7 +41,7 @@ struct Entry {
 /// The way by which a runtime retires a worker. It does not keep the pool alive.
 struct Remote {
     engine: Weak<Engine>,
-    id: SeatId,
+    id: WorkerId,
     is_removed: Arc<AtomicBool>,
 }
 
@@ -56,7 +56,7 @@ impl Retire for Remote {
 }
 
 impl Entry {
-    fn new(engine: &Arc<Engine>, id: SeatId) -> Self {
+    fn new(engine: &Arc<Engine>, id: WorkerId) -> Self {
         let is_removed = Arc::<AtomicBool>::default();
         let handle = WorkerHandle::new(Remote {
             engine: Arc::downgrade(engine),
@@ -81,7 +81,8 @@ impl Entry {
 
     fn remove(&self) {
         self.is_removed.store(true, Relaxed);
-        self.engine.change(|scheduler, _| scheduler.vacate(self.id));
+        self.engine
+            .change(|scheduler, _| scheduler.note_thread_ended(self.id));
     }
 }
 
@@ -101,7 +102,7 @@ impl Drop for Launch {
             entry.handle.note_exit();
             entry
                 .engine
-                .change(|scheduler, now| scheduler.launch_failed(entry.id, error, now));
+                .change(|scheduler, now| scheduler.note_spawn_failed(entry.id, error, now));
         }
     }
 }
@@ -200,7 +201,7 @@ impl fmt::Debug for Worker {
 }
 
 impl Engine {
-    pub(super) fn launch(self: &Arc<Self>, id: SeatId) {
+    pub(super) fn launch(self: &Arc<Self>, id: WorkerId) {
         let entry = Entry::new(self, id);
         runtime::adopt_worker(&entry.handle);
         let number = self.setup.launches.fetch_add(1, Relaxed);

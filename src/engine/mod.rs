@@ -1,113 +1,128 @@
-//! Puts the scheduler to work: its locks, its threads, and the duties that it hands out.
+//! Puts the scheduler to work: its locks, its threads, and the effects that it hands out.
 
-mod duties;
-mod entry;
+mod calls;
+mod core;
+mod effects;
 mod execute;
+mod inject;
 mod launch;
+mod report;
 mod setup;
+mod threads;
+mod timer;
+mod wakes;
 mod worker;
 
-pub(crate) use execute::{discard, execute, fail, resolve};
+#[cfg(all(test, not(spawn_bounded_loom)))]
+pub(crate) use self::{core::Core, inject::Inject, wakes::WakeBatch};
+pub(crate) use execute::{complete_unrun, execute, fail};
 pub use launch::Worker;
 pub(crate) use setup::{Hooks, Setup};
 
-use crate::clock::{self, Nanos};
 use crate::config::Config;
-use crate::housekeeping::Desk;
-use crate::observe::{Broadcaster, Stats};
-use crate::sched::{Chore, Inbox, Scheduler};
-use crate::sync::Mutex;
+use crate::observe::Broadcaster;
+use crate::sched::Scheduler;
 use crate::sys::fork::{self, PerProcess};
+use crate::sys::sync::{Mutex, MutexGuard};
+use crate::sys::time::Instant;
+use crate::task::current::Halt;
 use crossbeam_utils::CachePadded;
+use effects::UserCode;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
-/// Everything that a pool's handles and threads share. Lock order: `scheduler`, then `inbox`.
+/// Everything that a pool's handles and threads share. Lock order: `locked`, then `inject`.
 pub(crate) struct Engine {
-    scheduler: CachePadded<Mutex<Scheduler>>,
-    pub(crate) inbox: Inbox,
+    locked: CachePadded<Mutex<Locked>>,
+    inject: inject::Inject,
     pub(crate) setup: Setup,
     pub(crate) events: Broadcaster,
     pub(crate) terminated: CancellationToken,
-    pub(crate) desk: PerProcess<Desk>,
+    halt: Halt,
+    timer: PerProcess<timer::TimerHandle>,
     owner: fork::Owner,
     #[cfg(feature = "metrics")]
     publisher: crate::observe::Publisher,
 }
 
+/// What the scheduler's lock protects.
+#[repr(C)]
+struct Locked {
+    core: core::Core,
+    threads: threads::Threads,
+}
+
+impl Locked {
+    fn new(scheduler: Scheduler) -> Self {
+        Self {
+            core: core::Core::new(scheduler),
+            threads: threads::Threads::default(),
+        }
+    }
+}
+
 impl Engine {
     pub(crate) fn new(config: Config, setup: Setup) -> Arc<Self> {
-        let scheduler = Scheduler::new(config, setup.cpus, setup.patience);
+        let scheduler = Scheduler::new(config, setup.machine);
         Arc::new(Self {
-            scheduler: CachePadded::new(Mutex::new(scheduler)),
-            inbox: Inbox::default(),
+            locked: CachePadded::new(Mutex::new(Locked::new(scheduler))),
+            inject: inject::Inject::default(),
             setup,
             events: Broadcaster::default(),
             terminated: CancellationToken::new(),
-            desk: PerProcess::new(),
+            halt: Halt::default(),
+            timer: PerProcess::new(),
             owner: fork::Owner::default(),
             #[cfg(feature = "metrics")]
             publisher: crate::observe::Publisher::default(),
         })
     }
 
-    /// Makes one change to an up-to-date scheduler, then does the duties that follow from it.
+    /// Makes one change to an up-to-date scheduler, then performs the effects that follow from it.
     #[inline]
     pub(crate) fn change<T>(
         self: &Arc<Self>,
-        change: impl FnOnce(&mut Scheduler, Nanos) -> T,
+        change: impl FnOnce(&mut Scheduler, Instant) -> T,
     ) -> T {
-        self.restart_if_forked();
-        let now = clock::now();
-        let mut scheduler = self.scheduler.lock();
-        let result = scheduler.change(&self.inbox, now, change);
-        let duties = scheduler.take_duties();
-        drop(scheduler);
-        if let Some(duties) = duties {
-            self.perform(duties);
-        }
+        self.with_lock(UserCode::Inline, |locked, now| {
+            locked
+                .core
+                .change(&self.inject, now, |scheduler| change(scheduler, now))
+        })
+    }
+
+    #[inline]
+    fn with_lock<T>(
+        self: &Arc<Self>,
+        user_code: UserCode,
+        act: impl FnOnce(&mut Locked, Instant) -> T,
+    ) -> T {
+        let now = Instant::now();
+        let mut locked = self.lock();
+        let result = act(&mut locked, now);
+        self.unlock(locked, user_code);
         result
     }
 
-    /// Reads something that the tasks in the inbox have no bearing on.
+    /// Reads something that the tasks in the inject queue have no bearing on.
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Scheduler) -> T) -> T {
+        read(self.lock().core.scheduler())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Locked> {
         self.restart_if_forked();
-        read(&self.scheduler.lock())
+        self.locked.lock()
     }
 
     /// It may panic, so it comes before a new task is counted against its runtime.
     #[inline]
     pub(crate) fn restart_if_forked(&self) {
         self.owner.take_over(|| {
-            let mut scheduler = fork::lock_inherited(&self.scheduler);
-            scheduler.restart(self.setup.cpus, self.setup.patience);
-            self.inbox.restart();
-        });
-    }
-
-    pub(crate) fn stats(self: &Arc<Self>) -> Stats {
-        self.change(|scheduler, _| scheduler.snapshot())
-            .into_stats()
-    }
-
-    pub(crate) fn shutdown(self: &Arc<Self>) {
-        self.change(|scheduler, _| scheduler.shutdown());
-    }
-
-    pub(crate) fn do_chore(self: &Arc<Self>, chore: Chore) {
-        self.change(|scheduler, now| scheduler.do_chore(chore, now));
-        if chore == Chore::Watch {
-            self.publish_metrics();
-        }
-    }
-
-    pub(crate) fn publish_metrics(self: &Arc<Self>) {
-        #[cfg(feature = "metrics")]
-        self.publisher.publish(&self.setup.name, || {
-            (
-                self.read(|scheduler| scheduler.config().clone()),
-                self.stats(),
-            )
+            let mut locked = fork::lock_inherited(&self.locked);
+            let mut scheduler = locked.core.scheduler().for_forked_child(self.setup.machine);
+            scheduler.accept_reservations(self.inject.restart());
+            // The parent's tasks are its own to run, and their destructors too.
+            std::mem::forget(std::mem::replace(&mut *locked, Locked::new(scheduler)));
         });
     }
 }

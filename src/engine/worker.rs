@@ -1,205 +1,251 @@
-//! A worker's life: visit the scheduler, do as told, and visit again.
+//! The worker loop: visit the scheduler, take the action that it gives, and visit again.
 
-use super::{Engine, execute};
-use crate::clock::{self, MILLI, Nanos};
-use crate::probe::Probe;
+use super::core::Finished;
+use super::threads::WorkerThread;
+use super::wakes::WakeBatch;
+use super::{Engine, Locked, UserCode, execute};
+use crate::observe::Recorder;
 use crate::runtime::{in_context, is_same};
-use crate::sched::{
-    Duties, Ended, Job, LONGEST_SPIN, Next, Reported, SeatId, Survey, Wakes, WorkerThread,
-};
-use crate::sync::{self, Ordering::Relaxed, local};
+use crate::sched::tuning::{PATIENCE, WAKE_LATENCY};
+use crate::sched::{Action, Ended, Job, Sample, WorkerId};
+use crate::sys::cpu_clock::{self, ThreadClock};
+use crate::sys::sync::{self, MutexGuard, Parker, local};
+use crate::sys::time::{Instant, Nanos};
+use crate::sys::unwind::contain;
 use crate::task::{TaskRef, current, wake};
-use crate::unwind::contain;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
 
-/// While there is no housekeeping thread, idle workers try this often to get one.
-const RESTAFF_PAUSE: Nanos = 100 * MILLI;
-
 local! {
-    /// The address of the engine that this thread works for, and its seat there.
-    static SEAT: Cell<Option<(usize, SeatId)>> = Cell::new(None);
+    /// The address of the engine that this thread works for, and its id there.
+    static CURRENT: Cell<Option<(usize, WorkerId)>> = Cell::new(None);
 }
 
-struct Shift<'a> {
+struct WorkerLoop<'a> {
     engine: &'a Arc<Engine>,
-    seat: SeatId,
+    id: WorkerId,
     thread: Arc<WorkerThread>,
-    /// The last reading of the clock. One task's end serves as the next one's start.
-    now: Nanos,
-    /// Empty between visits; kept for its allocation.
-    wakes: Wakes,
-    /// Tasks of the current runtime that have ended, to be counted against its link in one go.
+    parker: Parker,
+    /// The last reading of the clock. One task's end serves as the next one's start, unless the
+    /// worker waited for a lock or ran user code in between.
+    now: Instant,
+    /// The clocks for the sample that it has been told to read.
+    clocks: Vec<ThreadClock>,
+    /// It is empty between visits, and kept for its allocation.
+    wakes: WakeBatch,
+    /// Tasks of the current runtime that have ended, for its tracker to count in one go.
     unclosed: u64,
 }
 
 impl Engine {
-    /// The caller's seat, if it is one of this pool's workers.
+    /// The calling thread's id, if it is one of this pool's workers.
     #[inline]
-    pub(super) fn callers_seat(self: &Arc<Self>) -> Option<SeatId> {
-        let (engine, seat) = SEAT.try_with(Cell::get).ok()??;
-        (engine == Arc::as_ptr(self).addr()).then_some(seat)
+    pub(super) fn current_worker(self: &Arc<Self>) -> Option<WorkerId> {
+        let (engine, id) = CURRENT.try_with(Cell::get).ok()??;
+        (engine == Arc::as_ptr(self).addr()).then_some(id)
     }
 
-    pub(super) fn work(self: &Arc<Self>, seat: SeatId) {
+    pub(super) fn work(self: &Arc<Self>, id: WorkerId) {
         let hooks = &self.setup.hooks;
         hooks.on_thread_start.as_ref().map(contain);
 
-        let thread = self.read(|scheduler| scheduler.worker_thread(seat));
-        thread.parker.bind();
-        thread
-            .identity
-            .get_or_init(|| (std::thread::current(), Probe::for_this_thread()));
-        let outer = SEAT.with(|own| own.replace(Some((Arc::as_ptr(self).addr(), seat))));
-        let (now, wakes, unclosed) = (0, Wakes::default(), 0);
-        let halt = Some(Arc::clone(&thread.halt));
-        let mut shift = Shift {
+        let parker = Parker::default();
+        let thread = Arc::new(WorkerThread {
+            unparker: parker.unparker(),
+            thread: std::thread::current(),
+            clock: ThreadClock::of_this_thread(),
+            recorder: Recorder::default(),
+        });
+        let mut worker = WorkerLoop {
             engine: self,
-            seat,
+            id,
             thread,
-            now,
-            wakes,
-            unclosed,
+            parker,
+            now: Instant::LONG_AGO,
+            clocks: Vec::new(),
+            wakes: WakeBatch::default(),
+            unclosed: 0,
         };
-        current::with_halt(halt, || shift.run());
-        SEAT.with(|own| own.set(outer));
+        self.locked
+            .lock()
+            .threads
+            .register(id, Arc::clone(&worker.thread));
+        let outer = CURRENT.with(|own| own.replace(Some((Arc::as_ptr(self).addr(), id))));
+        current::with_halt(Some(Arc::clone(&self.halt)), || worker.run());
+        CURRENT.with(|own| own.set(outer));
+        self.locked.lock().threads.deregister(id);
 
         hooks.on_thread_stop.as_ref().map(contain);
     }
 }
 
-impl Shift<'_> {
+impl<'a> WorkerLoop<'a> {
     fn run(&mut self) {
-        let mut next = self.visit(None);
+        let mut action = self.visit(None);
         loop {
-            next = match next {
-                Next::Run(job) => self.serve_runtime(job),
-                Next::Search => self.visit(None),
-                Next::Spin(unbroken) => self.spin(unbroken),
-                Next::Survey(mut survey) => {
-                    survey.conduct(self.now, WorkerThread::is_blocked);
-                    self.visit(Some(&survey))
+            action = match action {
+                Action::Run(job) => self.serve_runtime(job),
+                Action::Search => self.visit(None),
+                Action::Spin(unbroken) => self.spin(unbroken),
+                Action::Sample(mut sample) => {
+                    let clocks = self.clocks.drain(..).map(ThreadClock::read);
+                    sample.read(clocks, cpu_clock::process_time, Instant::now);
+                    self.visit(Some(&sample))
                 }
-                Next::Nap(span) => self.park(Some(span)),
-                Next::Sleep if self.engine.desk.is_unstaffed() => {
-                    self.engine.staff_desk();
-                    self.park(Some(RESTAFF_PAUSE))
+                Action::ParkFor(span) => self.park(Some(span)),
+                // While there is no timer thread, idle workers keep trying to get one.
+                Action::Park if self.engine.timer.has_no_thread() => {
+                    self.engine.ensure_timer_thread();
+                    self.park(Some(PATIENCE))
                 }
-                Next::Sleep => self.park(None),
-                Next::Exit => return,
+                Action::Park => self.park(None),
+                Action::Exit => return,
             };
         }
     }
 
     /// Runs tasks for as long as they come from one runtime, entering its context only once.
-    fn serve_runtime(&mut self, job: Job) -> Next {
-        let link = job.task.header.link;
-        let next = in_context(link, || {
-            let mut next = self.run_job(job);
+    fn serve_runtime(&mut self, job: Job) -> Action {
+        let tracker = job.task.header.tracker;
+        let action = in_context(tracker, || {
+            self.now = Instant::now();
+            let mut action = self.run_job(job);
             loop {
-                next = match next {
-                    Next::Run(job) if is_same(job.task.header.link, link) => self.run_job(job),
-                    Next::Spin(unbroken) => {
-                        if let Some(link) = link.filter(|link| link.awaits_close()) {
-                            link.close(std::mem::take(&mut self.unclosed));
+                action = match action {
+                    Action::Run(job) if is_same(job.task.header.tracker, tracker) => {
+                        self.run_job(job)
+                    }
+                    Action::Spin(unbroken) => {
+                        if let Some(tracker) = tracker.filter(|tracker| tracker.awaits_close()) {
+                            tracker.close(std::mem::take(&mut self.unclosed));
                         }
                         self.spin(unbroken)
                     }
-                    _ => return next,
+                    _ => return action,
                 };
             }
         });
         let unclosed = std::mem::take(&mut self.unclosed);
-        if let Some(link) = link {
-            link.close(unclosed);
+        if let Some(tracker) = tracker {
+            tracker.close(unclosed);
         }
-        next
+        action
     }
 
     #[inline]
-    fn run_job(&mut self, Job { task, admitted_at }: Job) -> Next {
-        let (hooks, recorder, started) =
-            (&self.engine.setup.hooks, &self.thread.recorder, self.now);
+    fn run_job(
+        &mut self,
+        Job {
+            task,
+            admitted_at,
+            measure,
+        }: Job,
+    ) -> Action {
+        let (hooks, recorder, now) = (&self.engine.setup.hooks, &self.thread.recorder, self.now);
         let (task, ended) = current::run_on_worker(task, |task| {
-            recorder.record_start(task.header.joined, admitted_at, started);
-            execute(task, hooks, admitted_at, started)
+            recorder.record_start(admitted_at - task.header.joined, now - admitted_at);
+            execute(task, hooks, admitted_at, now, measure)
         });
         recorder.record_run(ended.ran);
-        self.now = ended.at;
-        self.report(task, &ended)
+        self.report(task, ended)
     }
 
     #[inline]
-    fn report(&mut self, task: TaskRef, ended: &Ended) -> Next {
-        if ended.was_left {
-            task.body.drop_outcome();
+    fn report(&mut self, task: TaskRef, mut ended: Ended) -> Action {
+        // The handle went after `call` had stored the output. That is dropped as a part of the task.
+        let has_dropped_output = task.header.is_detached();
+        if has_dropped_output && task.body.drop_outcome() {
+            ended.at = Instant::now();
         }
-        self.thread.is_reporting.store(true, Relaxed);
-        let mut scheduler = self.engine.scheduler.lock();
-        let Reported {
-            next,
-            shown,
+        self.now = ended.at;
+        let mut locked = self.lock();
+        ended.at = self.now;
+        let inject = &self.engine.inject;
+        let Finished {
+            action,
+            completion,
             is_held,
-        } = scheduler.report(&self.engine.inbox, self.seat, &task, ended, &mut self.wakes);
-        let duties = scheduler.take_duties();
-        drop(scheduler);
-        self.thread.is_reporting.store(false, Relaxed);
+        } = locked.core.finish(
+            inject,
+            self.id,
+            &task,
+            (&ended, has_dropped_output),
+            &mut self.wakes,
+        );
+        self.prepare(&action, &locked);
+        let had_effects = self.engine.unlock(locked, UserCode::Inline);
 
         self.unclosed += u64::from(!is_held);
-        // Before the caller is woken, so that the thread which allocated the task frees it.
-        let orphan = shown.is_orphan.then_some(task);
-        self.follow_up(duties, shown.waker);
-        if let Some(orphan) = orphan {
-            orphan.body.drop_outcome();
+        // The task is released before its caller is woken, so that the thread which allocated it frees it.
+        let unjoined = completion.has_unjoined_output.then_some(task);
+        self.wake_callers(had_effects, completion.waker);
+        if let Some(task) = unjoined {
+            task.body.drop_outcome();
         }
-        next
+        action
     }
 
-    fn visit(&mut self, survey: Option<&Survey>) -> Next {
-        self.now = clock::now();
-        let mut scheduler = self.engine.scheduler.lock();
-        let next = scheduler.visit(
-            &self.engine.inbox,
-            self.seat,
-            survey,
+    fn visit(&mut self, sample: Option<&Sample>) -> Action {
+        self.now = Instant::now();
+        let mut locked = self.lock();
+        let action = locked.core.visit(
+            &self.engine.inject,
+            self.id,
+            sample,
             &mut self.wakes,
             self.now,
         );
-        let duties = scheduler.take_duties();
-        drop(scheduler);
-        self.follow_up(duties, None);
-        next
+        self.prepare(&action, &locked);
+        let had_effects = self.engine.unlock(locked, UserCode::Inline);
+        self.wake_callers(had_effects, None);
+        action
     }
 
-    /// Does what a visit left to do.
     #[inline]
-    fn follow_up(&mut self, duties: Option<Duties>, own_waker: Option<Waker>) {
-        if duties.is_none() && self.wakes.is_empty() && own_waker.is_none() {
-            return;
+    fn lock(&mut self) -> MutexGuard<'a, Locked> {
+        let (locked, has_waited) = self.engine.locked.lock_noting_wait();
+        if has_waited {
+            self.now = Instant::now();
         }
-        if let Some(duties) = duties {
-            self.engine.perform(duties);
-        }
-        self.wakes.deliver();
-        wake(own_waker);
-        self.now = clock::now();
+        locked
     }
 
-    fn spin(&mut self, unbroken: Nanos) -> Next {
-        let is_rung = || self.engine.inbox.bell.load(Relaxed);
+    #[inline]
+    fn prepare(&mut self, action: &Action, locked: &Locked) {
+        if let Action::Sample(sample) = action {
+            self.clocks.extend(
+                sample
+                    .workers()
+                    .map(|worker| locked.threads.get(worker).clock),
+            );
+        }
+    }
+
+    #[inline]
+    fn wake_callers(&mut self, had_effects: bool, own_waker: Option<Waker>) {
+        if had_effects || !self.wakes.is_empty() || own_waker.is_some() {
+            self.wakes.deliver();
+            wake(own_waker);
+            self.now = Instant::now();
+        }
+    }
+
+    fn spin(&mut self, unbroken: Nanos) -> Action {
         // Yielding matters when the thread that would bring work is waiting for this CPU.
-        let give_way = |now: Nanos| {
+        let give_way = |now: Instant| {
             if now >= self.now + unbroken {
-                std::thread::yield_now()
+                std::thread::yield_now();
             }
         };
-        sync::spin_until(self.now + LONGEST_SPIN, give_way, is_rung);
+        sync::spin_until(self.now + WAKE_LATENCY, give_way, || {
+            self.engine.inject.is_work_available()
+        });
         self.visit(None)
     }
 
-    fn park(&mut self, limit: Option<Nanos>) -> Next {
-        self.thread.parker.park(limit);
+    fn park(&mut self, limit: Option<Nanos>) -> Action {
+        self.parker.park(limit);
         self.visit(None)
     }
 }

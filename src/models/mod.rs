@@ -15,7 +15,7 @@ fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 5_000;
     builder.check(move || {
-        crate::clock::reset();
+        crate::sys::time::reset();
         model();
     });
 }

@@ -1,8 +1,8 @@
 //! Submitters against workers and housekeeping.
 
 use super::{check, check_cell};
-use crate::clock::{self, SECOND};
 use crate::sched::Chore;
+use crate::sys::time::{Instant, SECOND};
 use crate::{Builder, Growth, Pool, State, TaskError};
 use loom::future::block_on;
 use loom::sync::Notify;

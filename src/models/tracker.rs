@@ -1,9 +1,9 @@
 //! The runtime tracker and its guards, against new tasks, a paused clock and the runtime's shutdown.
 
 use super::check;
-use crate::clock::{self, SECOND};
 use crate::runtime::tracker::{Guard, Host, Spawn, Tracker, Waiter};
-use crate::sync::Mutex;
+use crate::sys::sync::Mutex;
+use crate::sys::time::{Instant, SECOND};
 use loom::thread::{self, JoinHandle};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -100,7 +100,7 @@ impl Runtime {
     }
 
     fn open(&self) -> bool {
-        self.tracker.open(|| self.clone(), clock::now())
+        self.tracker.open(|| self.clone(), Instant::now())
     }
 
     /// For as long as an accepted task is open, the runtime must have a job and be reachable.
@@ -146,7 +146,7 @@ fn a_close_races_the_end_of_a_lease() {
         let runtime = Runtime::new(false);
         assert!(runtime.open());
         thread::yield_now();
-        clock::advance(SECOND);
+        crate::sys::time::advance(SECOND);
         runtime.run_and_close();
         runtime.finish();
     });
@@ -216,7 +216,7 @@ fn a_close_races_the_retry_of_a_refused_guard() {
         let runtime = Runtime::new(true);
         runtime.jobs.lock().refusals_left = 1;
         assert!(runtime.open() && runtime.tracker.host().is_some());
-        clock::advance(SECOND);
+        crate::sys::time::advance(SECOND);
         let retry = runtime.meanwhile(|runtime| runtime.tracker.retry_guard());
         runtime.tracker.close(1);
         retry.join().unwrap();

@@ -1,6 +1,6 @@
 //! The buckets of a histogram. They end at round times, so that "at most 250 ms" has an exact count.
 
-use crate::clock::Nanos;
+use crate::sys::time::Nanos;
 
 /// Where the buckets of each power of ten end, in hundredths. No step is above a quarter, so a
 /// bucket's middle is within an eighth of its times.

@@ -1,10 +1,10 @@
 //! The event stream, and the warnings that mirror its serious events.
 
 use super::RunningTask;
-use crate::clock::{self, Nanos, SECOND};
 use crate::config::Config;
 use crate::error::RefusalKind;
-use crate::unwind::contain;
+use crate::sys::time::{Instant, Nanos, SECOND};
+use crate::sys::unwind::contain;
 use async_channel::{Receiver, Sender, TryRecvError};
 use futures_util::Stream;
 use futures_util::task::AtomicWaker;
@@ -159,8 +159,10 @@ struct Throttle {
 
 impl Throttle {
     /// If a warning is due, the number held back since the last one.
-    fn pass(&self, now: Nanos) -> Option<u64> {
-        let restart = |until: Nanos| (now >= until).then_some(now + WARNING_PAUSE);
+    fn pass(&self, now: Instant) -> Option<u64> {
+        let restart = |until: u64| {
+            (now >= Instant::from_bits(until)).then_some((now + WARNING_PAUSE).to_bits())
+        };
         if self
             .quiet_until
             .fetch_update(Relaxed, Relaxed, restart)
@@ -214,13 +216,13 @@ impl Broadcaster {
             Event::Stalled { .. } => Some(&self.stalls),
             _ => None,
         };
-        self.send(pool, event, throttle.and_then(|it| it.pass(clock::now())));
+        self.send(pool, event, throttle.and_then(|it| it.pass(Instant::now())));
     }
 
     /// Emits an `Event::Rejected`, which is built only if a reader or a warning needs it.
     /// Otherwise a refusal costs a reading of the clock and one atomic addition.
     pub(crate) fn emit_rejection(&self, pool: &str, event: impl FnOnce() -> Event) {
-        let warning = self.rejections.pass(clock::now());
+        let warning = self.rejections.pass(Instant::now());
         if warning.is_some() || self.has_readers() {
             self.send(pool, &event(), warning);
         }
@@ -291,7 +293,7 @@ mod tests {
     fn a_warning_counts_those_held_back_before_it() {
         let throttle = Throttle::default();
         let times = [0, 1, WARNING_PAUSE - 1, WARNING_PAUSE, 3 * WARNING_PAUSE];
-        let passed = times.map(|now| throttle.pass(now));
+        let passed = times.map(|now| throttle.pass(Instant::LONG_AGO + now));
         assert_eq!(passed, [Some(0), None, None, Some(2), Some(0)]);
     }
 

@@ -1,7 +1,7 @@
 //! Histograms of durations. Each worker records into its own, and a reader adds them up.
 
 use super::buckets::{BUCKETS, bucket_of, middle_of};
-use crate::clock::{self, Nanos};
+use crate::sys::time::{Nanos, nanos};
 use std::fmt;
 use std::ops::Sub;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -108,11 +108,18 @@ impl Histogram {
     }
 
     /// Adds one time, for a writer that has the histogram to itself.
-    #[allow(dead_code)]
     pub(crate) fn record(&mut self, nanos: u64) {
         self.counts[bucket_of(nanos)] += 1;
         self.total += u128::from(nanos);
         self.max = self.max.max(nanos);
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        for (sum, count) in self.counts.iter_mut().zip(other.counts.iter()) {
+            *sum += count;
+        }
+        self.total += other.total;
+        self.max = self.max.max(other.max);
     }
 
     fn add(&mut self, tally: &Tally) {
@@ -141,9 +148,7 @@ impl Sub for &Histogram {
         // Only a new record is known exactly. The longest time is never below the mean.
         recent.max = match self.max > earlier.max {
             true => self.max,
-            false => middle_of(highest)
-                .max(clock::nanos(recent.mean()))
-                .min(self.max),
+            false => middle_of(highest).max(nanos(recent.mean())).min(self.max),
         };
         recent
     }
@@ -225,9 +230,9 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     #[inline]
-    pub(crate) fn record_start(&self, joined: Nanos, admitted: Nanos, started: Nanos) {
-        self.admission_wait.record(admitted.saturating_sub(joined));
-        self.queue_wait.record(started.saturating_sub(admitted));
+    pub(crate) fn record_start(&self, admission_wait: Nanos, queue_wait: Nanos) {
+        self.admission_wait.record(admission_wait);
+        self.queue_wait.record(queue_wait);
     }
 
     #[inline]
@@ -256,7 +261,7 @@ impl Timings {
 mod tests {
     use super::*;
 
-    use crate::clock::MILLI;
+    use crate::sys::time::MILLI;
 
     fn with(mut histogram: Histogram, times: &[Nanos]) -> Histogram {
         times.iter().for_each(|&time| histogram.record(time));

@@ -1,9 +1,9 @@
 //! Copies a pool's statistics to the `metrics` facade. Tasks pay nothing for it.
 
 use super::{Histogram, Stats};
-use crate::clock::{MICRO, MILLI, Nanos, SECOND};
 use crate::config::Config;
-use crate::unwind::contain;
+use crate::sys::time::{MICRO, MILLI, Nanos, SECOND};
+use crate::sys::unwind::contain;
 use metrics::SharedString;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -91,7 +91,7 @@ impl Publisher {
 
 /// The facade has no call for this. Its stand-in recorder is a static of no size, and the only
 /// recorder that is: an installed one is boxed, and a box of no size points at its alignment.
-fn has_recorder() -> bool {
+pub(crate) fn has_recorder() -> bool {
     metrics::with_recorder(|recorder| {
         size_of_val(recorder) > 0 || std::ptr::from_ref(recorder).addr() == align_of_val(recorder)
     })

@@ -55,7 +55,7 @@ impl RunningTask {
         Self {
             id: task.id,
             name: task.name().map(str::to_owned),
-            location: task.location,
+            location: task.site.location,
             thread,
             age,
         }
@@ -64,10 +64,63 @@ impl RunningTask {
 
 impl fmt::Display for RunningTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "task {}", self.id)?;
-        if let Some(name) = &self.name {
-            write!(f, " {name:?}")?;
-        }
-        write!(f, " from {}, running for {:.1?}", self.location, self.age)
+        write_task(f, self.id, self.name.as_deref(), self.location)?;
+        write!(f, ", running for {:.1?}", self.age)
     }
+}
+
+/// A task that has not started, from [`Pool::queued_tasks`](crate::Pool::queued_tasks).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QueuedTask {
+    /// The id that its handle shows.
+    pub id: TaskId,
+    /// The name from [`TaskBuilder::name`](crate::TaskBuilder::name).
+    pub name: Option<String>,
+    /// The function that its closure was written in.
+    pub function: &'static str,
+    /// The call that submitted it.
+    pub location: &'static Location<'static>,
+    /// The time since that call.
+    pub age: Duration,
+    /// Whether it has a permit. Without one it still waits for admission.
+    pub is_admitted: bool,
+}
+
+impl QueuedTask {
+    pub(crate) fn new(task: &Label, age: Duration, is_admitted: bool) -> Self {
+        Self {
+            id: task.id,
+            name: task.name().map(str::to_owned),
+            function: task.site.function(),
+            location: task.site.location,
+            age,
+            is_admitted,
+        }
+    }
+}
+
+impl fmt::Display for QueuedTask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_task(f, self.id, self.name.as_deref(), self.location)?;
+        let state = if self.is_admitted {
+            "queued"
+        } else {
+            "waiting"
+        };
+        write!(f, ", {state} for {:.1?}", self.age)
+    }
+}
+
+fn write_task(
+    f: &mut fmt::Formatter<'_>,
+    id: TaskId,
+    name: Option<&str>,
+    location: &Location<'_>,
+) -> fmt::Result {
+    write!(f, "task {id}")?;
+    if let Some(name) = name {
+        write!(f, " {name:?}")?;
+    }
+    write!(f, " from {location}")
 }

@@ -1,13 +1,15 @@
 //! Describing and building a pool.
 
 use super::{Owner, Ownership, Pool, global};
-use crate::clock;
-use crate::config::{self, Config, ConfigPatch, Environment, Growth, WhenAbandoned, WhenFull};
+use crate::config::{Config, ConfigPatch, Environment, Growth, WhenAbandoned, WhenFull};
 use crate::engine::{Engine, Hooks, Setup, Worker};
 use crate::error::ConfigError;
-use crate::observe::{TaskInfo, TaskReport};
-use crate::sched::Patience;
-use crate::unwind::contain;
+use crate::observe::{TaskEnd, TaskInfo, TaskReport};
+use crate::sched::{Machine, Thresholds};
+use crate::sys::cpu_clock::CpuClocks;
+use crate::sys::time::nanos;
+use crate::sys::unwind::contain;
+use crate::task::Context;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
@@ -37,7 +39,7 @@ pub struct Builder {
     prestart: bool,
     low_os_priority: bool,
     hooks: Hooks,
-    patience: Patience,
+    thresholds: Thresholds,
     shutdown_token: Option<CancellationToken>,
     cpus: Option<usize>,
 }
@@ -199,6 +201,62 @@ impl Builder {
         self
     }
 
+    /// Runs once for every task, however it ends, before the caller sees that. For a task that ran
+    /// it is on the worker, after `after_task`. Otherwise it is on whichever thread ends the task.
+    ///
+    /// ```
+    /// use spawn_bounded::{Ending, Pool};
+    ///
+    /// let pool = Pool::builder()
+    ///     .on_task_end(|task| {
+    ///         if task.ending != Ending::Completed {
+    ///             eprintln!("{} at {}: {}", task.function, task.location, task.ending);
+    ///         }
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), spawn_bounded::ConfigError>(())
+    /// ```
+    pub fn on_task_end(mut self, hook: impl Fn(&TaskEnd<'_>) + Send + Sync + 'static) -> Self {
+        self.hooks.on_task_end = Some(Box::new(hook));
+        self
+    }
+
+    /// Makes a value follow each task. `capture` runs on the caller's thread, at the call. `restore`
+    /// runs on the worker with that value, and calls `run` inside whatever scope it sets up. The task
+    /// and its `before_task` and `after_task` hooks run there.
+    ///
+    /// Each call of this method adds a context, inside the earlier ones. The task runs exactly once,
+    /// even if `restore` panics or never calls `run`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// tokio::task_local!(static REQUEST_ID: u64);
+    ///
+    /// let pool = spawn_bounded::Pool::builder()
+    ///     .context(
+    ///         || REQUEST_ID.try_with(|id| *id),
+    ///         |id, run| match id {
+    ///             Ok(id) => REQUEST_ID.sync_scope(id, run),
+    ///             Err(_outside_a_request) => run(),
+    ///         },
+    ///     )
+    ///     .build()?;
+    ///
+    /// let handler = async { pool.spawn_bounded(|| REQUEST_ID.get()).await };
+    /// assert_eq!(REQUEST_ID.scope(7, handler).await?, 7);
+    /// # Ok(()) }
+    /// ```
+    pub fn context<C: Send + 'static>(
+        mut self,
+        capture: impl Fn() -> C + Send + Sync + 'static,
+        restore: impl Fn(C, &mut dyn FnMut()) + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks
+            .contexts
+            .push(Context::capturing(capture, restore));
+        self
+    }
+
     /// Calls [`shutdown`](Pool::shutdown) soon after `token` is cancelled.
     pub fn shutdown_on(mut self, token: CancellationToken) -> Self {
         self.shutdown_token = Some(token);
@@ -208,14 +266,14 @@ impl Builder {
     /// How long work may wait, with every worker blocked and nothing moving, before the pool reports
     /// a [stall](crate::Event::Stalled). Default: 5 s.
     pub fn stall_after(mut self, time: Duration) -> Self {
-        self.patience.stall = clock::nanos(time);
+        self.thresholds.stall = nanos(time);
         self
     }
 
     /// How long a task may run before the pool [reports](crate::Event::LongRunning) it.
     /// Default: 30 s.
     pub fn long_task_after(mut self, time: Duration) -> Self {
-        self.patience.long_task = clock::nanos(time);
+        self.thresholds.long_task = nanos(time);
         self
     }
 
@@ -313,9 +371,12 @@ impl Builder {
             stack_size: self.stack_size,
             low_os_priority: self.low_os_priority,
             hooks: self.hooks,
-            patience: self.patience,
-            cpus: self.cpus.unwrap_or_else(config::cpus),
-            max_threads_unset,
+            machine: Machine {
+                cpus: self.cpus.unwrap_or_else(crate::sys::cpus_or_estimate),
+                clocks: CpuClocks::NATIVE,
+                thresholds: self.thresholds,
+                replaces_tokios_pools: max_threads_unset,
+            },
             launches: 0.into(),
         };
         let (prestart, token) = (self.prestart, self.shutdown_token);
@@ -328,7 +389,7 @@ impl Builder {
             if prestart {
                 pool.engine().change(|scheduler, _| scheduler.prestart());
             }
-            pool.engine().publish_metrics();
+            pool.engine().start_metrics();
         };
         Ok((Engine::new(config, setup), start))
     }

@@ -3,9 +3,9 @@
 use super::{Pool, UnstartedTask};
 use crate::config::{Config, Load};
 use crate::error::ConfigError;
-use crate::observe::{Events, RunningTask, State, Stats};
-use crate::sched::Sighting;
-use crate::{clock, unwind};
+use crate::observe::{Events, QueuedTask, RunningTask, SiteTable, State, Stats};
+use crate::sys::time::Instant;
+use crate::task::Label;
 use std::time::Duration;
 
 impl Pool {
@@ -49,7 +49,7 @@ impl Pool {
         }
     }
 
-    /// Refuses new calls and runs every task that is in line. It does not wait; see
+    /// Refuses new calls and runs every task that is queued or waiting. It does not wait; see
     /// [`terminated`](Self::terminated).
     ///
     /// Until the pool has drained, it still accepts calls from its own workers and from permits
@@ -61,11 +61,10 @@ impl Pool {
     /// Refuses all new calls, asks running tasks to [stop](crate::is_cancelled), and returns the
     /// unstarted tasks in call order. A waiting `submit` gets its closure back instead.
     pub fn shutdown_now(&self) -> Vec<UnstartedTask> {
-        let unstarted = self
-            .engine()
-            .change(|scheduler, _| scheduler.shutdown_now());
-        crate::task::current::wake_halted();
-        unstarted.into_iter().map(UnstartedTask::new).collect()
+        let unstarted = self.engine().shutdown_now().into_iter();
+        unstarted
+            .map(|task| UnstartedTask::new(task, &self.engine().setup.hooks))
+            .collect()
     }
 
     /// Ends when the pool has shut down and its threads are gone. The future does not keep the pool
@@ -100,11 +99,37 @@ impl Pool {
 
     /// The tasks that are running, oldest first.
     pub fn running_tasks(&self) -> Vec<RunningTask> {
-        let now = clock::now();
-        let sightings = self.engine().read(|scheduler| scheduler.sightings(now));
-        let tasks = Sighting::describe_all(&sightings);
-        unwind::contain(|| drop(sightings));
+        self.engine().running_tasks()
+    }
+
+    /// The tasks that have not started, oldest first. Workers wait while they are copied, which
+    /// takes about ten nanoseconds for each.
+    pub fn queued_tasks(&self) -> Vec<QueuedTask> {
+        let (queued, now) = self
+            .engine()
+            .change(|scheduler, now| (scheduler.queued_tasks(), now));
+        let describe = |(task, called, is_admitted): &(Label, Instant, bool)| {
+            QueuedTask::new(task, now.duration_since(*called), *is_admitted)
+        };
+        let mut tasks: Vec<QueuedTask> = queued.iter().map(describe).collect();
+        tasks.sort_by_key(|task| std::cmp::Reverse(task.age));
         tasks
+    }
+
+    /// Who uses the pool: the counts and times of each site that has had a task, as a table.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = spawn_bounded::Pool::builder().build()?;
+    /// pool.spawn_bounded(|| std::fs::metadata(".")).await??;
+    ///
+    /// let sites = pool.sites();
+    /// assert_eq!((sites.len(), sites[0].completed), (1, 1));
+    /// println!("{sites}");
+    /// # Ok(()) }
+    /// ```
+    pub fn sites(&self) -> SiteTable {
+        SiteTable::new(self.engine().change(|scheduler, now| scheduler.sites(now)))
     }
 
     /// A stream of what happens from now on. Every reader gets every event, but one that falls
@@ -127,7 +152,7 @@ impl Pool {
     }
 
     /// The load that this pool has seen, for [`Load::to_config`]: the rate of its busiest second,
-    /// the mean run time, and its longest line as the burst. Set `pause` yourself.
+    /// the mean run time, and its longest queue as the burst. Set `pause` yourself.
     ///
     /// `None` until a task has ended.
     pub fn measured_load(&self) -> Option<Load> {

@@ -58,8 +58,8 @@ fn build_default() -> &'static Pool {
 ///
 /// # Cancel safety
 ///
-/// A caller that is cancelled while it awaits admission withdraws its task, which then never
-/// runs. Work that must outlive its caller uses [`spawn_blocking`]. See [`Pool::spawn_bounded`].
+/// The task runs even if its caller is cancelled, as with tokio. When too many such tasks wait, new
+/// callers are refused instead, with an error. See [`Pool::spawn_bounded`].
 #[must_use = "without an await there is no backpressure; to start a task and move on, use `Pool::global().submit(f).await`"]
 #[track_caller]
 #[inline]

@@ -1,9 +1,10 @@
 //! The caller's ends of a task.
 
 use super::EngineRef;
-use super::prompt::Prompt;
+use super::busy_wait::BusyWait;
 use crate::error::TaskError;
 use crate::runtime::undocumented;
+use crate::sched::Awaited;
 use crate::task::{Flag, Joinable, Task, TaskId, TaskRef};
 
 use std::convert::Infallible;
@@ -16,20 +17,21 @@ use std::task::{Context, Poll, ready};
 use tokio::task::{JoinError, coop};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum OnDrop {
-    Detach,
-    WithdrawIfPolled,
-    Abort,
+enum Phase {
+    Unpolled,
+    /// Called while too many abandoned calls waited, so its first poll may refuse it.
+    MayBeRefused,
+    Polled,
     /// The outcome has been taken.
-    Nothing,
+    Joined,
 }
 
 /// Waits for a task's result. It behaves as tokio's `JoinHandle` does for a blocking task, and
 /// fails with tokio's own [`JoinError`].
 ///
-/// Dropping it detaches the task, which still runs. There are two exceptions: a `spawn_bounded`
-/// task whose handle has been polled is withdrawn if it is not yet admitted, and an
-/// [`abort_on_drop`](crate::TaskBuilder::abort_on_drop) task is aborted.
+/// Dropping it detaches the task, which still runs. The exceptions are ones that a program asks for:
+/// [`abort_on_drop`](crate::TaskBuilder::abort_on_drop), and a polled `spawn_bounded` under
+/// [`WhenAbandoned::Abort`](crate::WhenAbandoned::Abort).
 ///
 /// # Cancel safety
 ///
@@ -39,9 +41,9 @@ pub struct JoinHandle<R> {
     engine: EngineRef,
     /// Where the `JoinError` comes from, once the task has failed.
     failure: Option<tokio::task::JoinHandle<Infallible>>,
-    on_drop: OnDrop,
-    was_polled: bool,
-    prompt: Prompt,
+    phase: Phase,
+    abort_on_drop: bool,
+    busy_wait: BusyWait,
     /// `Send` and `Sync` exactly when `R` is `Send`.
     _result: PhantomData<Mutex<R>>,
 }
@@ -55,21 +57,26 @@ impl<R> JoinHandle<R> {
     pub(super) fn new(
         task: Arc<Task<dyn Joinable<R>>>,
         engine: EngineRef,
-        on_drop: OnDrop,
-        prompt: Prompt,
+        busy_wait: BusyWait,
+        abort_on_drop: bool,
+        may_be_refused: bool,
     ) -> Self {
         Self {
             task,
             engine,
             failure: None,
-            was_polled: false,
-            on_drop,
-            prompt,
+            phase: if may_be_refused {
+                Phase::MayBeRefused
+            } else {
+                Phase::Unpolled
+            },
+            abort_on_drop,
+            busy_wait,
             _result: PhantomData,
         }
     }
 
-    /// If the task has not started, it leaves the line, and its permit and captures are released
+    /// If the task has not started, it leaves the queue, and its permit and captures are released
     /// before this returns. If it is running, [`is_cancelled`](crate::is_cancelled) turns true, and
     /// the handle still gives whatever the closure returns.
     pub fn abort(&self) {
@@ -113,28 +120,39 @@ impl<R> JoinHandle<R> {
 
     #[inline]
     pub(crate) fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Result<R, TaskError>> {
-        let budget = ready!(self.poll_done(cx));
-        budget.made_progress();
+        ready!(self.poll_done(cx)).inspect(coop::RestoreOnPending::made_progress);
         Poll::Ready(self.take_outcome())
     }
 
+    /// Gives the unit of the coop budget that it took, unless it has just refused the task.
     #[inline]
-    fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<coop::RestoreOnPending> {
-        self.was_polled = true;
+    fn poll_done(&mut self, cx: &mut Context<'_>) -> Poll<Option<coop::RestoreOnPending>> {
+        if self.phase == Phase::MayBeRefused && self.engine.refuse_for_abandoned(&self.task.header)
+        {
+            return Poll::Ready(None);
+        }
+        assert!(
+            self.phase != Phase::Joined,
+            "JoinHandle polled after completion"
+        );
+        self.phase = Phase::Polled;
         let budget = ready!(coop::poll_proceed(cx));
-        ready!(self.prompt.poll(&self.task.header, cx.waker()));
-        ready!(self.engine.poll_flag(&*self.task, Flag::DONE, cx.waker()));
+        ready!(self.busy_wait.poll(&self.task.header, cx.waker()));
+        ready!(
+            self.engine
+                .poll_entry(&*self.task, Awaited::Outcome, cx.waker())
+        );
         self.engine.relay_if_wanted();
-        Poll::Ready(budget)
+        Poll::Ready(Some(budget))
     }
 
     #[inline]
     fn take_outcome(&mut self) -> Result<R, TaskError> {
-        self.on_drop = OnDrop::Nothing;
+        self.phase = Phase::Joined;
         self.task
             .body
             .take_outcome()
-            .expect("JoinHandle polled after completion")
+            .expect("a task that is done has its outcome")
     }
 }
 
@@ -143,41 +161,37 @@ impl<R> Future for JoinHandle<R> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            if let Some(failure) = &mut self.failure {
-                let Err(error) = ready!(Pin::new(failure).poll(cx));
-                return Poll::Ready(Err(error));
-            }
+        if self.failure.is_none() {
             let budget = ready!(self.poll_done(cx));
-            match self.take_outcome() {
-                Ok(result) => {
-                    budget.made_progress();
-                    return Poll::Ready(Ok(result));
-                }
-                // The budget goes back, since tokio's handle charges it.
+            let outcome = self.take_outcome();
+            budget.inspect(coop::RestoreOnPending::made_progress);
+            match outcome {
+                Ok(result) => return Poll::Ready(Ok(result)),
                 Err(error) => self.failure = Some(undocumented::failing_with(error)),
             }
         }
+        // The budget has been charged. A yield now could keep a refusal from its caller for good.
+        let failure = self.failure.as_mut().expect("the task has failed");
+        Pin::new(&mut coop::unconstrained(failure))
+            .poll(cx)
+            .map(|Err(error)| Err(error))
     }
 }
 
 impl<R> Drop for JoinHandle<R> {
     #[inline]
     fn drop(&mut self) {
-        if self.on_drop == OnDrop::Nothing {
+        if self.phase == Phase::Joined {
             return;
         }
         let task = &self.task.header;
-        if self.on_drop == OnDrop::Abort {
+        if self.abort_on_drop {
             self.abort();
-        } else if self.was_polled && !self.is_finished() {
-            if self.on_drop == OnDrop::WithdrawIfPolled {
-                self.engine.withdraw(task);
-            }
-            self.engine.end_wait(task);
+        } else if self.phase == Phase::Polled && !self.is_finished() {
+            self.engine.abandon(task);
         }
         task.detach_trace(&self.engine.setup.name);
-        if self.task.leave() {
+        if self.task.detach() {
             self.task.body.drop_outcome();
         }
     }

@@ -1,21 +1,22 @@
 //! The public face of a pool.
 
 mod builder;
+mod busy_wait;
+mod claim;
 mod control;
 mod global;
 mod handle;
 mod options;
 mod permit;
-mod prompt;
 mod spawn;
 mod submit;
 mod unstarted;
 
 pub use builder::Builder;
+pub(crate) use claim::Claim;
 pub use global::{spawn_blocking, spawn_bounded};
 pub use handle::{AbortHandle, JoinHandle, Outcome};
 pub use options::TaskBuilder;
-pub(crate) use permit::Claim;
 pub use permit::{Permit, Reserve};
 pub(crate) use spawn::Call;
 pub use submit::Submit;
@@ -30,13 +31,14 @@ use std::sync::Arc;
 
 /// A bounded pool of threads for blocking and CPU-heavy work. Clones share one pool.
 ///
-/// Tasks start in the order of the calls that made them. At most `max_threads + queue_capacity`
-/// are admitted and unfinished; the calls differ in what they do when no permit is free:
+/// Tasks start in the order of the calls that made them, except that a light task does not wait for
+/// the CPUs behind heavy ones. At most `max_threads + queue_capacity` are admitted and unfinished.
+/// The calls differ in what they do when no permit is free:
 ///
 /// | call | when no permit is free |
 /// |---|---|
-/// | [`spawn_bounded`](Self::spawn_bounded) | waits in line, and leaves it if the caller gives up |
-/// | [`spawn_blocking`](Self::spawn_blocking) | waits in line, and runs whatever the caller does |
+/// | [`spawn_bounded`](Self::spawn_bounded) | waits its turn; it runs, or its caller is told |
+/// | [`spawn_blocking`](Self::spawn_blocking) | waits its turn, and always runs |
 /// | [`submit`](Self::submit) | makes the caller wait until the task is admitted |
 /// | [`try_submit`](Self::try_submit) | gives the closure back |
 /// | [`reserve`](Self::reserve), [`try_reserve`](Self::try_reserve) | the same two, before the closure is built |
@@ -104,22 +106,22 @@ impl Pool {
         &self.engine().setup.name
     }
 
-    /// Sets options for one task: a name, deadlines, or abort on drop.
+    /// Sets options for one task: a name, deadlines, a priority, a tenant, a serial key or its size.
     pub fn task(&self) -> TaskBuilder<'_> {
         TaskBuilder::new(self)
     }
 
     /// Runs `f` on the pool. One `.await` waits for admission and then for the result.
     ///
-    /// The task takes its place in line at this call. If the pool is full, the
+    /// The task joins the queue at this call. If the pool is full, the
     /// [`WhenFull`](crate::WhenFull) policy applies.
     ///
     /// # Cancel safety
     ///
-    /// If the handle has been polled and is dropped before the task is admitted, the task is
-    /// withdrawn and never runs, like a cancelled `send` on a channel. That is the one way in which
-    /// this differs from tokio's `spawn_blocking`, and what makes the bound hold. Work that must
-    /// outlive its caller uses [`spawn_blocking`](Self::spawn_blocking).
+    /// The task runs even if its handle is dropped, at any load, as with tokio. The bound holds by
+    /// refusal: once as many abandoned calls wait as the pool has permits, the first poll of a new
+    /// call that would wait gives [`Rejected`](crate::TaskError::Rejected). To have a cancelled
+    /// caller withdraw its task, use `submit(f).await?.await`.
     #[must_use = "without an await there is no backpressure; to start a task and move on, use `submit(f).await`"]
     #[track_caller]
     #[inline]
@@ -131,8 +133,8 @@ impl Pool {
         self.task().spawn_bounded(f)
     }
 
-    /// Runs `f` on the pool under tokio's contract: it takes its place in line and runs, however
-    /// full the pool is and whatever becomes of the handle. It is never withdrawn, rejected or
+    /// Runs `f` on the pool under tokio's contract: it joins the queue and runs, however
+    /// full the pool is and whatever becomes of the handle. It is never rejected or
     /// displaced, so nothing limits how many such tasks wait. It can be called from `Drop`.
     #[track_caller]
     #[inline]
@@ -145,7 +147,7 @@ impl Pool {
     }
 
     /// Waits until `f` is admitted, and gives its handle: the backpressure of a producer loop.
-    /// The task joins the line when the future is first polled.
+    /// The task joins the queue when the future is first polled.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -190,7 +192,7 @@ impl Pool {
         self.task().try_submit(f)
     }
 
-    /// Waits in line for a [`Permit`], so that a costly payload is built only when there is room.
+    /// Waits its turn for a [`Permit`], so that a costly payload is built only when there is room.
     ///
     /// # Errors
     ///
@@ -198,7 +200,8 @@ impl Pool {
     ///
     /// # Cancel safety
     ///
-    /// Cancel-safe: dropping the future loses only its place in line.
+    /// Cancel-safe: dropping the future loses only its turn.
+    #[track_caller]
     pub fn reserve(&self) -> Reserve {
         self.task().reserve()
     }
@@ -208,6 +211,7 @@ impl Pool {
     /// # Errors
     ///
     /// The pool is full or has shut down.
+    #[track_caller]
     pub fn try_reserve(&self) -> Result<Permit, Refused<()>> {
         self.task().try_reserve()
     }

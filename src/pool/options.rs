@@ -2,12 +2,13 @@
 
 use super::{Call, JoinHandle, Permit, Pool, Reserve, Submit};
 use crate::error::Refused;
-use crate::task::{Kind, Options};
+use crate::task::{Kind, Options, Priority, hash_of};
+use std::hash::Hash;
 use std::time::Duration;
 
 /// Options for one task, from [`Pool::task`]. End with any of the pool's submitting calls.
 ///
-/// Deadlines count real time from when the task joins the line. A task that has started always
+/// Deadlines count real time from the call. A task that has started always
 /// gives its real result.
 ///
 /// ```
@@ -39,13 +40,19 @@ impl<'a> TaskBuilder<'a> {
         }
     }
 
+    /// For the adapters, whose tasks are aborted with them.
+    pub(crate) fn into_adapter_parts(self) -> (Pool, Options) {
+        let TaskBuilder { pool, options } = self.abort_on_drop();
+        (pool.clone(), options.unwrap_or_default())
+    }
+
     /// Names the task in its span, the hooks, events and [`Pool::running_tasks`].
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.options.get_or_insert_default().name = Some(name.into());
         self
     }
 
-    /// If the task has not started by then, it leaves the line and resolves as
+    /// If the task has not started by then, it leaves the queue and resolves as
     /// [`Expired`](crate::TaskError::Expired), even if every worker is stuck.
     pub fn start_within(mut self, time: Duration) -> Self {
         self.options.get_or_insert_default().start_within = Some(time);
@@ -56,6 +63,70 @@ impl<'a> TaskBuilder<'a> {
     /// task has not started by then, it expires.
     pub fn cancel_after(mut self, time: Duration) -> Self {
         self.options.get_or_insert_default().cancel_after = Some(time);
+        self
+    }
+
+    /// Once the task has run for this long, [`is_cancelled`](crate::is_cancelled) is true in its
+    /// closure. Unlike [`cancel_after`](Self::cancel_after), this does not count the wait for its start.
+    pub fn run_within(mut self, time: Duration) -> Self {
+        self.options.get_or_insert_default().run_within = Some(time);
+        self
+    }
+
+    /// A higher priority is admitted and starts first. A lower one that waits still gets about a
+    /// sixteenth of the pool's time. A task that is running is never interrupted.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.options.get_or_insert_default().demand.priority = priority;
+        self
+    }
+
+    /// Says whom the task is for. Within a priority, tenants share the pool's time and its permits
+    /// equally, so one tenant's flood delays mostly itself. Calls with no tenant count as one.
+    /// [`Config::tenant_share`](crate::Config::tenant_share) can also limit what each may hold.
+    ///
+    /// Tenants are told apart by their hash, so `7u32` and `7u64` differ. One with no task costs
+    /// no memory.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), spawn_bounded::JoinError> {
+    /// let account = "acme";
+    /// let report = spawn_bounded::Pool::global().task().tenant(account).spawn_bounded(|| 6 * 7);
+    /// assert_eq!(report.await?, 42);
+    /// # Ok(()) }
+    /// ```
+    pub fn tenant(mut self, tenant: impl Hash) -> Self {
+        self.options.get_or_insert_default().demand.tenant = Some(hash_of(tenant));
+        self
+    }
+
+    /// Tasks of one key run one at a time, in call order, whatever their priority. Each ends before
+    /// the next starts, and those behind take no thread.
+    ///
+    /// Keys are told apart by their hash, so `7u32` and `7u64` differ. A task that waits for a later
+    /// task of its own key gets [`WouldDeadlock`](crate::TaskError::WouldDeadlock).
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), spawn_bounded::JoinError> {
+    /// let pool = spawn_bounded::Pool::global();
+    /// let (sender, journal) = std::sync::mpsc::channel();
+    /// let writes = [1, 2, 3].map(|entry| {
+    ///     let sender = sender.clone();
+    ///     pool.task().serial("journal").spawn_blocking(move || sender.send(entry))
+    /// });
+    /// futures::future::try_join_all(writes).await?;
+    /// assert!(journal.try_iter().eq([1, 2, 3]));
+    /// # Ok(()) }
+    /// ```
+    pub fn serial(mut self, key: impl Hash) -> Self {
+        self.options.get_or_insert_default().demand.key = Some(hash_of(key));
+        self
+    }
+
+    /// The memory that the task holds. It counts against [`Config::max_bytes`](crate::Config::max_bytes)
+    /// from admission to the task's end. A call above that limit is refused at once, but one from
+    /// `spawn_blocking` runs with no other task that has bytes.
+    pub fn bytes(mut self, bytes: usize) -> Self {
+        self.options.get_or_insert_default().demand.bytes = bytes;
         self
     }
 
@@ -84,7 +155,7 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Call::here(Kind::Bounded, self.options).spawn(self.pool.engine_ref(), f)
+        Call::here::<F>(Kind::Bounded, self.options).spawn(self.pool.engine_ref(), f)
     }
 
     /// [`Pool::spawn_blocking`] with these options.
@@ -95,7 +166,7 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Call::here(Kind::Blocking, self.options).spawn(self.pool.engine_ref(), f)
+        Call::here::<F>(Kind::Blocking, self.options).spawn(self.pool.engine_ref(), f)
     }
 
     /// [`Pool::submit`] with these options. A task that expires while it waits for admission gives
@@ -106,7 +177,11 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Submit::new(self.pool.clone(), Call::here(Kind::Submit, self.options), f)
+        Submit::new(
+            self.pool.clone(),
+            Call::here::<F>(Kind::Submit, self.options),
+            f,
+        )
     }
 
     /// [`Pool::try_submit`] with these options.
@@ -120,20 +195,23 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        let call = Call::here(Kind::TrySubmit, self.options);
+        let call = Call::here::<F>(Kind::TrySubmit, self.options);
         call.offer(self.pool.engine_ref(), f).into_result()
     }
 
-    /// [`Pool::reserve`]. The options apply from [`Permit::spawn`].
+    /// [`Pool::reserve`]. The priority, tenant and bytes apply to the wait, and every option to the
+    /// task of [`Permit::spawn`].
+    #[track_caller]
     pub fn reserve(self) -> Reserve {
         Reserve::new(self.pool.clone(), self.options)
     }
 
-    /// [`Pool::try_reserve`]. The options apply from [`Permit::spawn`].
+    /// [`Pool::try_reserve`], with the options as for [`reserve`](Self::reserve).
     ///
     /// # Errors
     ///
     /// The pool is full or has shut down.
+    #[track_caller]
     pub fn try_reserve(self) -> Result<Permit, Refused<()>> {
         Permit::try_new(self.pool, self.options)
     }

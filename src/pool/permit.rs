@@ -1,11 +1,8 @@
 //! Capacity that is taken before there is a closure.
 
-use super::EngineRef;
-use super::{Call, JoinHandle, Pool};
-use crate::clock;
+use super::{Call, Claim, EngineRef, JoinHandle, Pool};
 use crate::error::{RefusalKind, Refused};
-use crate::sched::Entry;
-use crate::task::{Cell, Flag, Header, Kind, Options, TaskId, TaskRef};
+use crate::task::{Demand, Kind, Options, Site, TaskId};
 use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
@@ -14,8 +11,9 @@ use tokio::task::coop;
 
 /// Room for one task, from [`Pool::reserve`]. Dropping it frees the room.
 ///
-/// It holds capacity only. The task's order, runtime, span and deadlines are those of the
-/// [`spawn`](Self::spawn) call. An unused permit does not delay the pool's termination.
+/// It holds capacity only: a permit of its tenant, and its bytes. The task's order, serial key,
+/// runtime, span and deadlines are those of the [`spawn`](Self::spawn) call. An unused permit does
+/// not delay the pool's termination.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -29,24 +27,33 @@ pub struct Permit {
     /// `None` once used.
     engine: Option<EngineRef>,
     options: Option<Options>,
-    claim_id: Option<TaskId>,
+    claim: Option<TaskId>,
+}
+
+pub(crate) fn demand_of(options: &Option<Options>) -> Demand {
+    options
+        .as_ref()
+        .map_or_else(Demand::default, |options| options.demand)
 }
 
 impl Permit {
-    fn new(pool: &Pool, options: Option<Options>, claim_id: Option<TaskId>) -> Self {
+    /// For a permit that has been reserved. `claim` is the waiter that it was granted to.
+    pub(crate) fn new(pool: &Pool, options: Option<Options>, claim: Option<TaskId>) -> Self {
         let engine = Some(pool.engine_ref());
         Self {
             engine,
             options,
-            claim_id,
+            claim,
         }
     }
 
-    pub(crate) fn try_new(pool: &Pool, options: Option<Options>) -> Result<Self, Refused<()>> {
-        let engine = pool.engine();
-        if !engine.inbox.claim(Kind::Reservation) {
-            if let Entry::Refused(reason) = engine.claim(Kind::Reservation, None) {
-                return Err(Refused::new(reason, ()));
+    #[track_caller]
+    pub(super) fn try_new(pool: &Pool, options: Option<Options>) -> Result<Self, Refused<()>> {
+        let demand = demand_of(&options);
+        if !pool.engine().claim_quickly(Kind::TryReserve, demand) {
+            let mut claim = Claim::new(pool.clone(), Site::of::<Self>(Location::caller()), demand);
+            if let Poll::Ready(Err(refusal)) = claim.poll(Kind::TryReserve, Waker::noop()) {
+                return Err(Refused::new(refusal, ()));
             }
         }
         Ok(Self::new(pool, options, None))
@@ -61,38 +68,36 @@ impl Permit {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        self.spawn_from(Location::caller(), f)
+        self.spawn_from(Site::of::<F>(Location::caller()), f)
     }
 
     #[inline]
-    pub(crate) fn spawn_from<F, R>(
-        mut self,
-        location: &'static Location<'static>,
-        f: F,
-    ) -> JoinHandle<R>
+    pub(crate) fn spawn_from<F, R>(mut self, site: &'static Site, f: F) -> JoinHandle<R>
     where
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        let (kind, options, claim_id) = (Kind::Permitted, self.options.take(), self.claim_id);
-        let engine = self
-            .engine
-            .take()
-            .expect("only this method takes the engine");
-        Call {
-            kind,
-            location,
-            options,
-            claim_id,
-        }
-        .spawn(engine, f)
+        let call = Call {
+            kind: Kind::Permitted,
+            site,
+            options: self.options.take(),
+            claim: self.claim,
+        };
+        call.spawn(
+            self.engine
+                .take()
+                .expect("only this method takes the engine"),
+            f,
+        )
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         if let Some(engine) = &self.engine {
-            engine.change(|scheduler, _| scheduler.release_permit(self.claim_id));
+            engine.change(|scheduler, _| {
+                scheduler.release_permit(demand_of(&self.options), self.claim)
+            });
         }
     }
 }
@@ -100,62 +105,6 @@ impl Drop for Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit").finish_non_exhaustive()
-    }
-}
-
-/// Waits for a `Reservation` or a `Vacancy`. After each answer it can be polled for another.
-pub(crate) struct Claim {
-    pub(crate) pool: Pool,
-    waiter: Option<TaskRef>,
-}
-
-impl Claim {
-    pub(crate) fn new(pool: Pool) -> Self {
-        Self { pool, waiter: None }
-    }
-
-    /// On success, gives the id of the waiter if there had to be one.
-    #[inline]
-    pub(crate) fn poll(
-        &mut self,
-        kind: Kind,
-        waker: &Waker,
-    ) -> Poll<Result<Option<TaskId>, RefusalKind>> {
-        let engine = self.pool.engine();
-        let waiter = match &self.waiter {
-            Some(waiter) => waiter,
-            None if engine.inbox.claim(kind) => return Poll::Ready(Ok(None)),
-            None => {
-                let header = Header::bare(kind, Location::caller(), clock::now());
-                let waiter: TaskRef = Cell::new(header, || ());
-                match engine.claim(kind, Some(waiter.clone())) {
-                    Entry::Admitted => return Poll::Ready(Ok(None)),
-                    Entry::Refused(reason) => return Poll::Ready(Err(reason)),
-                    Entry::Waiting => self.waiter.insert(waiter),
-                }
-            }
-        };
-        ready!(engine.poll_flag(&**waiter, Flag::ANSWERED, waker));
-        let (id, admitted) = (waiter.header.id, waiter.header.has(Flag::ADMITTED));
-        self.waiter = None;
-        Poll::Ready(if admitted {
-            Ok(Some(id))
-        } else {
-            Err(RefusalKind::Closed)
-        })
-    }
-
-    #[cfg(feature = "tower")]
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.waiter.is_some()
-    }
-}
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        if let Some(waiter) = &self.waiter {
-            self.pool.engine().withdraw(&waiter.header);
-        }
     }
 }
 
@@ -167,8 +116,13 @@ pub struct Reserve {
 }
 
 impl Reserve {
+    #[track_caller]
     pub(super) fn new(pool: Pool, options: Option<Options>) -> Self {
-        let claim = Claim::new(pool);
+        let claim = Claim::new(
+            pool,
+            Site::of::<Permit>(Location::caller()),
+            demand_of(&options),
+        );
         Self { claim, options }
     }
 }
@@ -178,11 +132,21 @@ impl Future for Reserve {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { claim, options } = &mut *self;
+        // Before the budget is checked, so that a yield cannot change the order of first polls.
+        claim.join(Kind::Reserve, None);
         let budget = ready!(coop::poll_proceed(cx));
-        let granted = ready!(claim.poll(Kind::Reservation, cx.waker()));
-        let permit = granted.map(|claim_id| Permit::new(&claim.pool, options.take(), claim_id));
+        let granted = ready!(claim.poll(Kind::Reserve, cx.waker()));
+        let permit = granted.map(|waiter| Permit::new(&claim.pool, options.clone(), waiter));
         budget.made_progress();
-        Poll::Ready(permit.map_err(|reason| Refused::new(reason, ())))
+        Poll::Ready(permit.map_err(|refusal: RefusalKind| Refused::new(refusal, ())))
+    }
+}
+
+impl Drop for Reserve {
+    fn drop(&mut self) {
+        if self.claim.take_uncollected_permit() {
+            drop(Permit::new(&self.claim.pool, self.options.take(), None));
+        }
     }
 }
 

@@ -1,13 +1,11 @@
-//! The one path from a closure to a place in line, which every submitting call takes.
+//! The one path from a closure to the queue, which every submitting call takes.
 
 use super::EngineRef;
-use super::handle::{JoinHandle, OnDrop};
-use super::prompt::Prompt;
-use crate::engine::discard;
+use super::busy_wait::BusyWait;
+use super::handle::JoinHandle;
 use crate::error::{RefusalKind, Refused};
-use crate::sched::Entry;
-use crate::task::{Cell, Flag, Header, Kind, Options, TaskId};
-
+use crate::sched::Admission;
+use crate::task::{Cell, Flag, Header, Kind, Options, Site, TaskId};
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -16,37 +14,32 @@ const LARGEST_UNBOXED: usize = 2048;
 
 pub(crate) struct Call {
     pub(crate) kind: Kind,
-    pub(crate) location: &'static Location<'static>,
+    pub(crate) site: &'static Site,
     pub(crate) options: Option<Options>,
-    /// The reservation that waited for the permit which this call brings.
-    pub(crate) claim_id: Option<TaskId>,
+    /// The claim that waited for the permit which this call brings.
+    pub(crate) claim: Option<TaskId>,
 }
 
 /// A task that has been offered to the pool, while its closure's type is still known.
 pub(super) struct Offered<F, R> {
     pub(super) cell: Arc<Cell<F, R>>,
     pub(super) engine: EngineRef,
-    pub(super) entry: Entry,
-    on_drop: OnDrop,
-    prompt: Prompt,
+    pub(super) admission: Admission,
+    abort_on_drop: bool,
+    busy_wait: BusyWait,
 }
 
 impl Call {
+    /// The caller's call, with a closure of type `F`.
     #[track_caller]
     #[inline]
-    pub(crate) fn here(kind: Kind, options: Option<Options>) -> Self {
-        let (location, claim_id) = (Location::caller(), None);
+    pub(crate) fn here<F: 'static>(kind: Kind, options: Option<Options>) -> Self {
         Self {
             kind,
-            location,
+            site: Site::of::<F>(Location::caller()),
             options,
-            claim_id,
+            claim: None,
         }
-    }
-
-    pub(crate) fn adapted(location: &'static Location<'static>) -> Self {
-        let call = Self::here(Kind::Adapted, Some(Options::aborting_on_drop()));
-        Self { location, ..call }
     }
 
     /// For the calls that always give a handle, through which a refusal arrives.
@@ -69,25 +62,31 @@ impl Call {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        let on_drop = match &self.options {
-            Some(options) if options.abort_on_drop => OnDrop::Abort,
-            _ if self.kind == Kind::Bounded => OnDrop::WithdrawIfPolled,
-            _ => OnDrop::Detach,
-        };
+        let abort_on_drop = self
+            .options
+            .as_ref()
+            .is_some_and(|options| options.abort_on_drop);
         engine.restart_if_forked();
-        let header = Header::for_caller(self.kind, self.location, &engine.setup.name, self.options);
+        let setup = &engine.setup;
+        let header = Header::for_caller(
+            self.kind,
+            self.site,
+            &setup.name,
+            &setup.hooks.contexts,
+            self.options,
+        );
         let cell = Cell::new(header, f);
-        let (entry, forecast) = engine.offer(cell.clone(), self.claim_id);
-        if matches!(entry, Entry::Refused(_)) && self.kind.hands_refusals_back() {
-            cell.header.close_trace("rejected");
-            cell.header.close_link();
+        let (admission, estimate) = engine.call(cell.clone(), self.claim);
+        if let (Admission::Refused(refusal), true) = (admission, self.kind.rules().hands_back) {
+            engine.close_refused(&cell.header, refusal);
+            cell.header.close_tracker();
         }
         Offered {
             cell,
             engine,
-            entry,
-            on_drop,
-            prompt: Prompt::given(forecast),
+            admission,
+            abort_on_drop,
+            busy_wait: BusyWait::given(estimate),
         }
     }
 }
@@ -99,32 +98,47 @@ where
 {
     #[inline]
     pub(super) fn into_handle(self) -> JoinHandle<R> {
-        if let Entry::Refused(reason) = self.entry {
-            discard(&*self.cell, reason.into());
-        }
-        JoinHandle::new(self.cell, self.engine, self.on_drop, self.prompt)
+        let may_be_refused = match self.admission {
+            Admission::Admitted => false,
+            Admission::Waiting => {
+                self.engine.has_too_many_abandoned() && self.cell.header.kind == Kind::Bounded
+            }
+            Admission::Refused(refusal) => {
+                self.engine.discard_refused(&*self.cell, refusal);
+                false
+            }
+        };
+        JoinHandle::new(
+            self.cell,
+            self.engine,
+            self.busy_wait,
+            self.abort_on_drop,
+            may_be_refused,
+        )
     }
 
     /// For the calls that hand a refused closure back.
     #[inline]
     pub(super) fn into_result(self) -> Result<JoinHandle<R>, Refused<F>> {
-        let reason = match self.entry {
-            Entry::Refused(reason) => reason,
-            Entry::Waiting if self.cell.header.has(Flag::REFUSED) => RefusalKind::Closed,
+        let header = &self.cell.header;
+        let refusal = match self.admission {
+            Admission::Refused(refusal) => refusal,
+            Admission::Waiting if header.has(Flag::WAITED_TOO_LONG) => RefusalKind::WaitTooLong,
+            Admission::Waiting if header.has(Flag::REFUSED) => RefusalKind::Closed,
             _ => return Ok(self.into_handle()),
         };
-        Err(Refused::new(reason, self.cell.take_closure()))
+        Err(Refused::new(refusal, self.cell.take_closure()))
     }
 }
 
 impl<F, R> Offered<F, R> {
     /// The caller gave up while it waited for admission.
-    pub(super) fn abandon(self) {
-        match self.on_drop {
-            OnDrop::Abort => self.engine.abort(&self.cell.header),
-            _ => self.engine.withdraw(&self.cell.header),
+    pub(super) fn withdraw(self) {
+        match self.abort_on_drop {
+            true => self.engine.abort(&self.cell.header),
+            false => self.engine.withdraw(&self.cell.header),
         }
-        if self.cell.leave() {
+        if self.cell.detach() {
             self.cell.drop_outcome();
         }
     }

@@ -3,8 +3,7 @@
 use super::spawn::Offered;
 use super::{Call, JoinHandle, Pool};
 use crate::error::Refused;
-use crate::sched::Entry;
-use crate::task::Flag;
+use crate::sched::{Admission, Awaited};
 use std::fmt;
 use std::pin::Pin;
 
@@ -12,7 +11,7 @@ use std::task::{Context, Poll, ready};
 use tokio::task::coop;
 
 /// The future of [`Pool::submit`].
-#[must_use = "the task joins the line only when this future is polled"]
+#[must_use = "the task joins the queue only when this future is polled"]
 pub struct Submit<F, R> {
     unpolled: Option<(Pool, Call, F)>,
     offered: Option<Offered<F, R>>,
@@ -44,12 +43,12 @@ where
         if let Some(waiting) = self
             .offered
             .as_ref()
-            .filter(|it| it.entry == Entry::Waiting)
+            .filter(|it| it.admission == Admission::Waiting)
         {
             ready!(
                 waiting
                     .engine
-                    .poll_flag(&*waiting.cell, Flag::ANSWERED, cx.waker())
+                    .poll_entry(&*waiting.cell, Awaited::Admission, cx.waker())
             );
         }
         budget.made_progress();
@@ -64,7 +63,7 @@ where
 impl<F, R> Drop for Submit<F, R> {
     fn drop(&mut self) {
         if let Some(offered) = self.offered.take() {
-            offered.abandon();
+            offered.withdraw();
         }
     }
 }

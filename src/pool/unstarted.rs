@@ -1,10 +1,11 @@
-//! Tasks that `shutdown_now` took out of the line.
+//! Tasks that `shutdown_now` took out of the queue.
 
-use crate::clock;
-use crate::engine::{Hooks, execute, fail, resolve};
+use crate::engine::{Hooks, complete_unrun, execute, fail};
 use crate::error::TaskError;
+use crate::observe::Ending;
+use crate::sys::time::Instant;
+use crate::sys::unwind::contain;
 use crate::task::{Flag, TaskId, TaskRef, current};
-use crate::unwind::contain;
 use std::fmt;
 use std::panic::Location;
 use tokio::runtime::Handle;
@@ -20,9 +21,10 @@ pub struct UnstartedTask {
 }
 
 impl UnstartedTask {
-    pub(super) fn new(task: TaskRef) -> Self {
-        let runtime = task.header.link.and_then(|link| link.handle());
-        task.header.close_link();
+    pub(super) fn new(task: TaskRef, hooks: &Hooks) -> Self {
+        hooks.report_unrun(&task.header, Ending::ShutDown);
+        let runtime = task.header.tracker.and_then(|tracker| tracker.handle());
+        task.header.close_tracker();
         Self {
             task,
             runtime,
@@ -42,7 +44,7 @@ impl UnstartedTask {
 
     /// The call that submitted it.
     pub fn location(&self) -> &'static Location<'static> {
-        self.task.header.location
+        self.task.header.site.location
     }
 
     /// Runs the closure on this thread, in its submitter's runtime context and span, and without
@@ -59,7 +61,7 @@ impl Drop for UnstartedTask {
             .runtime
             .as_ref()
             .and_then(|runtime| contain(|| runtime.enter()));
-        let (task, header, now) = (&self.task, &self.task.header, clock::now());
+        let (task, header, now) = (&self.task, &self.task.header, Instant::now());
         if !self.should_run {
             fail(task, TaskError::ShutDown);
         } else if header.has(Flag::CANCELLED) {
@@ -67,9 +69,9 @@ impl Drop for UnstartedTask {
         } else if now >= header.start_by() {
             fail(task, TaskError::Expired);
         } else {
-            current::run_by_hand(task, || execute(task, &Hooks::default(), now, now));
+            current::run_by_hand(task, || execute(task, &Hooks::default(), now, now, None));
         }
-        resolve(task);
+        complete_unrun(task);
     }
 }
 

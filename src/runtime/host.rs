@@ -4,7 +4,7 @@ use super::registry::Registration;
 use super::tracker::{Guard, Host, Spawn, Tracker, Waiter};
 use super::undocumented;
 use super::workers::WorkerHandle;
-use crate::unwind::contain;
+use crate::sys::unwind::contain;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -145,7 +145,7 @@ mod tests {
     fn paused_runtime_with_a_task() -> (Runtime, &'static RuntimeTracker) {
         let mut builder = Builder::new_current_thread();
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
-        let opened = runtime.block_on(async { open_task(crate::clock::now()) });
+        let opened = runtime.block_on(async { open_task(crate::sys::time::Instant::now()) });
         (runtime, opened.ok().flatten().unwrap())
     }
 

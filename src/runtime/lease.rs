@@ -3,7 +3,7 @@
 //! A guard that stays spares the next task the cost of a new one. But it keeps other jobs waiting if
 //! its thread is the runtime's only one, and it keeps a paused clock from moving.
 
-use crate::clock::{Backoff, MICRO, MILLI, Nanos, SECOND};
+use crate::sys::time::{Backoff, Instant, MICRO, MILLI, Nanos, SECOND};
 
 /// How long a guard waits to see whether its successor gets a thread of its own.
 pub(super) const PROBE_TIME: Nanos = 300 * MICRO;
@@ -34,7 +34,7 @@ pub(super) struct LeasePolicy {
     has_spare_thread: bool,
     is_probing: bool,
     probe_backoff: Backoff,
-    last_guard_left: Option<Nanos>,
+    last_guard_left: Option<Instant>,
 }
 
 impl LeasePolicy {
@@ -70,26 +70,26 @@ impl LeasePolicy {
         self.has_spare_thread
     }
 
-    fn may_probe(&self, now: Nanos) -> bool {
+    fn may_probe(&self, now: Instant) -> bool {
         !self.has_spare_thread && self.probe_backoff.allows(now)
     }
 
-    fn guard_left_within(&self, span: Nanos, now: Nanos) -> bool {
+    fn guard_left_within(&self, span: Nanos, now: Instant) -> bool {
         self.last_guard_left.is_some_and(|left| now < left + span)
     }
 
     /// Whether the longer linger would have spared the guard that starts now.
-    pub(super) fn should_probe_at_once(&self, now: Nanos) -> bool {
+    pub(super) fn should_probe_at_once(&self, now: Instant) -> bool {
         self.may_probe(now) && self.guard_left_within(WITH_SPARE_THREAD.linger, now)
     }
 
     /// Whether tokio is all but sure to have kept the last guard's thread.
-    pub(super) fn has_warm_thread(&self, now: Nanos) -> bool {
+    pub(super) fn has_warm_thread(&self, now: Instant) -> bool {
         self.guard_left_within(SECOND, now)
     }
 
     /// Called before a successor is spawned. If true, `end_probe` must follow.
-    pub(super) fn begin_probe(&mut self, now: Nanos) -> bool {
+    pub(super) fn begin_probe(&mut self, now: Instant) -> bool {
         let may_probe = self.may_probe(now);
         self.is_probing |= may_probe;
         may_probe
@@ -99,7 +99,7 @@ impl LeasePolicy {
         self.is_probing
     }
 
-    pub(super) fn end_probe(&mut self, now: Nanos) {
+    pub(super) fn end_probe(&mut self, now: Instant) {
         if std::mem::take(&mut self.is_probing) {
             self.probe_backoff.failed(now);
         }
@@ -112,7 +112,7 @@ impl LeasePolicy {
         was_probing
     }
 
-    pub(super) fn guard_left(&mut self, now: Nanos) {
+    pub(super) fn guard_left(&mut self, now: Instant) {
         self.last_guard_left = Some(now);
     }
 }
@@ -132,13 +132,13 @@ mod tests {
     #[test]
     fn a_guard_stays_long_only_once_another_has_run_beside_it() {
         let mut policy = LeasePolicy::default();
-        assert!(policy.begin_probe(SECOND));
-        policy.end_probe(SECOND);
-        assert!(!policy.guard_started() && !policy.begin_probe(SECOND));
+        assert!(policy.begin_probe(Instant::LONG_AGO + SECOND));
+        policy.end_probe(Instant::LONG_AGO + SECOND);
+        assert!(!policy.guard_started() && !policy.begin_probe(Instant::LONG_AGO + SECOND));
         assert_eq!(leases_in_a_quiet_minute(&policy).pop(), Some(SLOW_POLL));
         assert!(policy.linger(false, true) < MILLI && policy.linger(false, false) == 0);
 
-        assert!(policy.begin_probe(2 * SECOND) && policy.guard_started());
+        assert!(policy.begin_probe(Instant::LONG_AGO + 2 * SECOND) && policy.guard_started());
         assert_eq!(leases_in_a_quiet_minute(&policy).len(), 5);
         assert!(policy.linger(false, false) > 2 * MILLI && policy.linger(true, true) == 0);
     }
@@ -146,9 +146,9 @@ mod tests {
     #[test]
     fn a_trickle_is_probed_and_a_lone_task_is_not() {
         let mut policy = LeasePolicy::default();
-        assert!(!policy.should_probe_at_once(SECOND));
-        policy.guard_left(SECOND);
-        assert!(policy.should_probe_at_once(SECOND + 2 * MILLI));
-        assert!(!policy.should_probe_at_once(2 * SECOND));
+        assert!(!policy.should_probe_at_once(Instant::LONG_AGO + SECOND));
+        policy.guard_left(Instant::LONG_AGO + SECOND);
+        assert!(policy.should_probe_at_once(Instant::LONG_AGO + SECOND + 2 * MILLI));
+        assert!(!policy.should_probe_at_once(Instant::LONG_AGO + 2 * SECOND));
     }
 }

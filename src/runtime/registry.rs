@@ -3,8 +3,8 @@
 use super::host::{Runtime, RuntimeTracker};
 use super::undocumented;
 use super::workers::{WorkerHandle, WorkerSet};
-use crate::clock::Nanos;
 use crate::sys::fork::{PerProcess, Process};
+use crate::sys::time::Instant;
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::runtime::{Handle, Id};
@@ -52,7 +52,7 @@ fn registry() -> MutexGuard<'static, Registry> {
 
 /// Counts a new task against the caller's runtime, if there is one. The task must `close` it.
 #[inline]
-pub(crate) fn open_task(now: Nanos) -> Result<Option<&'static RuntimeTracker>, RuntimeGone> {
+pub(crate) fn open_task(now: Instant) -> Result<Option<&'static RuntimeTracker>, RuntimeGone> {
     let Ok(handle) = Handle::try_current() else {
         return Ok(None);
     };

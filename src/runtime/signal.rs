@@ -1,7 +1,7 @@
 //! A condition variable whose timed waits the models can tell apart.
 
-use crate::clock::Nanos;
-use crate::sync::{Mutex, MutexGuard};
+use crate::sys::sync::{Mutex, MutexGuard};
+use crate::sys::time::Nanos;
 
 #[derive(Default)]
 pub(super) struct Signal(
@@ -32,7 +32,7 @@ impl Signal {
     ) -> MutexGuard<'a, T> {
         if cfg!(spawn_bounded_loom) {
             drop(held);
-            crate::sync::sleep(span);
+            crate::sys::sync::sleep(span);
             return mutex.lock();
         }
         self.wait(held, span)

@@ -6,9 +6,9 @@
 
 use super::lease::{LeasePolicy, PROBE_TIME};
 use super::signal::Signal;
-use crate::clock::{self, Backoff, MILLI, NEVER, Nanos};
-use crate::sync::Ordering::{Relaxed, SeqCst};
-use crate::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
+use crate::sys::sync::Ordering::{Relaxed, SeqCst};
+use crate::sys::sync::{AtomicBool, AtomicU64, Mutex, MutexGuard};
+use crate::sys::time::{Backoff, Instant, MILLI, Nanos};
 use crossbeam_utils::CachePadded;
 
 /// How long a closing runtime's own tasks may still submit. Its blocking jobs look the same from
@@ -71,7 +71,7 @@ struct State<H> {
     current: u64,
     /// Guard `current` has not left.
     is_guarded: bool,
-    closing_since: Option<Nanos>,
+    closing_since: Option<Instant>,
     /// Open tasks that need not hold a paused clock. Below zero while a hold is ahead of its release.
     clock_releases: i64,
     /// Spaces out attempts at a guard while the OS refuses threads.
@@ -107,8 +107,8 @@ impl<H> Default for Tracker<H> {
 impl<H: Host> Tracker<H> {
     /// Counts a task. False if the runtime has shut down, in which case nothing is left to close.
     #[inline]
-    pub(crate) fn open(&'static self, host: impl FnOnce() -> H, now: Nanos) -> bool {
-        self.opened.latest.store(now, Relaxed);
+    pub(crate) fn open(&'static self, host: impl FnOnce() -> H, now: Instant) -> bool {
+        self.opened.latest.store(now.to_bits(), Relaxed);
         // Races with the exchange in `try_unguard`: either that fails, or this sees no guard.
         self.opened.count.fetch_add(ONE_TASK, SeqCst) & GUARDED != 0 || self.open_unguarded(&host())
     }
@@ -118,7 +118,7 @@ impl<H: Host> Tracker<H> {
         // The runtime is dropping its tasks, and a destructor's flush should not be lost.
         let is_last_call = || {
             let state = self.state.lock();
-            let is_early = |since: Nanos| clock::now() < since + LAST_CALLS;
+            let is_early = |since: Instant| Instant::now() < since + LAST_CALLS;
             state.is_guarded && state.closing_since.is_none_or(is_early)
         };
         let accepted = self.spawn_guard(host, None) != Spawn::ShutDown
@@ -160,10 +160,6 @@ impl<H: Host> Tracker<H> {
     /// One open task stops holding a paused clock, but still holds the runtime's drop. A call of
     /// `hold_clock` must match this one, even if the task never runs. The two may come in either
     /// order, from any threads that hold no pool lock.
-    #[cfg_attr(
-        not(test),
-        allow(dead_code, reason = "no waiter releases the clock yet")
-    )]
     pub(crate) fn release_clock(&self) {
         self.state.lock().clock_releases += 1;
         self.changed.notify();
@@ -171,10 +167,6 @@ impl<H: Host> Tracker<H> {
 
     /// Undoes `release_clock`. It belongs before the task's `close`: until it comes, the clock may
     /// move for one other task.
-    #[cfg_attr(
-        not(test),
-        allow(dead_code, reason = "no waiter releases the clock yet")
-    )]
     pub(crate) fn hold_clock(&'static self) {
         let mut state = self.state.lock();
         state.clock_releases -= 1;
@@ -238,7 +230,7 @@ impl<H: Host> Tracker<H> {
     }
 
     fn begin_closing(&self, state: &mut State<H>) {
-        state.closing_since.get_or_insert_with(clock::now);
+        state.closing_since.get_or_insert_with(Instant::now);
         self.opened.count.fetch_and(!GUARDED, SeqCst);
     }
 
@@ -252,7 +244,7 @@ impl<H: Host> Tracker<H> {
 
     /// `lease` is given by a guard that spawns its successor.
     fn spawn_guard(&'static self, host: &H, lease: Option<Nanos>) -> Spawn {
-        let (mut state, now) = (self.state.lock(), clock::now());
+        let (mut state, now) = (self.state.lock(), Instant::now());
         state.spawned += 1;
         let (number, is_allowed) = (state.spawned, state.backoff.allows(now));
         let has_warm_thread = lease.is_some() || state.policy.has_warm_thread(now);
@@ -299,7 +291,7 @@ impl<H: Host> Tracker<H> {
     fn note_refusal(&self, host: &H, just_failed: bool) {
         let mut state = self.state.lock();
         if just_failed {
-            state.backoff.failed(clock::now());
+            state.backoff.failed(Instant::now());
         }
         if !state.is_guarded {
             state.is_refused = true;
@@ -383,7 +375,7 @@ impl<H: Host> Guard<H> {
             tracker.changed.notify();
         }
         let mut lease = self.lease.unwrap_or_else(|| {
-            let is_wanted = state.policy.should_probe_at_once(clock::now());
+            let is_wanted = state.policy.should_probe_at_once(Instant::now());
             match is_wanted && !self.host.clock_is_paused() {
                 true => 0,
                 false => state.policy.shortest_lease(),
@@ -414,8 +406,13 @@ impl<H: Host> Guard<H> {
     /// wake it. Otherwise the next close does.
     fn watch(&self, mut state: Locked<'static, H>, lease: Nanos) -> (Locked<'static, H>, Ending) {
         let tracker = self.tracker;
-        let activity = || (tracker.opened.latest.load(Relaxed), tracker.closed());
-        let (started, at_start) = (clock::now(), activity());
+        let activity = || {
+            (
+                Instant::from_bits(tracker.opened.latest.load(Relaxed)),
+                tracker.closed(),
+            )
+        };
+        let (started, at_start) = (Instant::now(), activity());
         let mut seen_closed = at_start.1;
         loop {
             if state.current != self.number {
@@ -423,7 +420,7 @@ impl<H: Host> Guard<H> {
             } else if state.closing_since.is_some() {
                 return (state, Ending::Closing);
             }
-            let ((latest, closed), now) = (activity(), clock::now());
+            let ((latest, closed), now) = (activity(), Instant::now());
             let is_paused = self.host.clock_is_paused();
             let linger = state.policy.linger(is_paused, latest != at_start.0);
             let released = u64::try_from(state.clock_releases).unwrap_or(0);
@@ -435,8 +432,7 @@ impl<H: Host> Guard<H> {
 
             let (is_quiet, shortest) =
                 ((latest, closed) == at_start, state.policy.shortest_lease());
-            let lease_end =
-                started.saturating_add(if is_quiet { lease } else { lease.min(shortest) });
+            let lease_end = started + if is_quiet { lease } else { lease.min(shortest) };
             if now >= lease_end {
                 let longer = state.policy.lengthen(lease, released > 0);
                 let next = if is_quiet {
@@ -451,7 +447,7 @@ impl<H: Host> Guard<H> {
                 false if has_closed => now + linger,
                 _ => latest + linger,
             };
-            state = match next_look.min(lease_end).saturating_sub(now) {
+            state = match next_look.min(lease_end) - now {
                 0 => tracker.wait_for_close(state, closed, lease_end - now),
                 span => tracker.changed.sleep(&tracker.state, state, span),
             };
@@ -462,7 +458,7 @@ impl<H: Host> Guard<H> {
     /// thread. A refusal also tells of a shutdown that the sentinel has not seen yet.
     fn renew(&self, mut state: Locked<'static, H>, lease: Nanos) -> Locked<'static, H> {
         let tracker = self.tracker;
-        let is_probe = state.policy.begin_probe(clock::now());
+        let is_probe = state.policy.begin_probe(Instant::now());
         drop(state);
         let spawn = tracker.spawn_guard(&self.host, Some(lease));
         state = tracker.state.lock();
@@ -473,7 +469,7 @@ impl<H: Host> Guard<H> {
             if spawn == Spawn::Accepted && state.policy.is_probing() {
                 state = tracker.changed.sleep(&tracker.state, state, PROBE_TIME);
             }
-            state.policy.end_probe(clock::now());
+            state.policy.end_probe(Instant::now());
         }
         state
     }
@@ -487,7 +483,7 @@ impl<H: Host> Guard<H> {
                 drop(state);
                 return self.host.retire_workers(Waiter::Guard);
             }
-            state = self.tracker.wait_for_close(state, seen, NEVER);
+            state = self.tracker.wait_for_close(state, seen, Nanos::MAX);
         }
     }
 }

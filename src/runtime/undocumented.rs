@@ -3,7 +3,7 @@
 
 use super::tracker::Spawn;
 use crate::error::TaskError;
-use crate::unwind::{self, Payload};
+use crate::sys::unwind::{self, Payload};
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock, Mutex, Once, PoisonError, RwLock};

@@ -3,8 +3,8 @@
 //! That is what flushes a thread-local buffer before `main` returns, and what gives the next test
 //! threads whose output is captured for it.
 
-use crate::sync::local;
 use crate::sys::priority;
+use crate::sys::sync::local;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -251,7 +251,7 @@ impl WorkerSet {
             let is_late = |worker: &&Arc<WorkerHandle>| !worker.wait_for_exit(self, deadline);
             let late = workers.values().filter(is_late).count();
             if late > 0 {
-                crate::unwind::contain(|| {
+                crate::sys::unwind::contain(|| {
                     tracing::warn!(
                         target: "spawn_bounded",
                         workers = late,

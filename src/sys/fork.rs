@@ -3,7 +3,7 @@
 //! A child has a copy of the parent's memory, but only the thread that forked. Whatever counts on
 //! another thread must start afresh there, and a lock that another thread held stays locked.
 
-use crate::sync::{Mutex, MutexGuard};
+use crate::sys::sync::{Mutex, MutexGuard};
 use std::ops::Deref;
 use std::sync::OnceLock;
 

@@ -3,8 +3,12 @@
 pub(crate) mod affinity;
 #[cfg(target_os = "linux")]
 mod cgroup;
+pub(crate) mod cpu_clock;
 pub(crate) mod fork;
 pub(crate) mod priority;
+pub(crate) mod sync;
+pub(crate) mod time;
+pub(crate) mod unwind;
 
 /// The CPUs that the process may use now: its affinity, or its cgroup quota rounded up if that is
 /// less. `None` if that cannot be told at the moment, as when no descriptor is free.

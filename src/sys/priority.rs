@@ -5,7 +5,7 @@
 //! creates threads on behalf of lowered ones. No other program has that thread.
 
 use super::fork::PerProcess;
-use crate::unwind::contain;
+use crate::sys::unwind::contain;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{OnceLock, mpsc};
 

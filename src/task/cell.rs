@@ -1,12 +1,12 @@
 //! The allocation itself: a header, the caller's waker, and the closure or its outcome.
 //!
 //! Nobody ever waits for a part of it. The flags say whose turn it is to use the stage: first the
-//! turn of whoever took the task out of the line, and from `DONE` on that of the handle.
+//! turn of whoever took the task out of the queue, and from `DONE` on that of the handle.
 
 use super::{Flag, Header};
 use crate::error::TaskError;
-use crate::sync;
-use crate::unwind;
+use crate::sys::sync;
+use crate::sys::unwind;
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
@@ -36,8 +36,8 @@ pub(crate) trait Body: Send + Sync {
     /// Drops the closure and keeps `error` as the outcome, unseen until `DONE`.
     fn fail(&self, error: TaskError);
 
-    /// For whichever of `DONE` and `LEFT` was raised second.
-    fn drop_outcome(&self);
+    /// For whichever of `DONE` and `DETACHED` was raised second. False if there was none to drop.
+    fn drop_outcome(&self) -> bool;
 }
 
 /// A body as its handle sees it.
@@ -46,12 +46,12 @@ pub(crate) trait Joinable<R>: Body {
     fn take_outcome(&self) -> Option<Result<R, TaskError>>;
 }
 
-/// What is left to do, with no lock held, for a task whose outcome has been shown.
+/// What is left to do, with no lock held, for a task that has been completed.
 #[must_use]
-pub(crate) struct Shown {
+pub(crate) struct Completion {
     pub(crate) waker: Option<Waker>,
     /// Its handle has gone, so the outcome is the pool's to drop.
-    pub(crate) is_orphan: bool,
+    pub(crate) has_unjoined_output: bool,
 }
 
 #[inline]
@@ -78,7 +78,7 @@ impl<F, R> Cell<F, R> {
 
     /// As [`Body::drop_outcome`], where `F` is not known to be a closure.
     pub(crate) fn drop_outcome(&self) {
-        unwind::contain(|| drop(take_outcome(&self.body)));
+        drop_outcome(&self.body);
     }
 }
 
@@ -112,21 +112,21 @@ impl<B: ?Sized> Task<B> {
 
     /// Raises `DONE`. Runs no user code.
     #[inline]
-    pub(crate) fn show_outcome(&self) -> Shown {
+    pub(crate) fn complete(&self) -> Completion {
         let before = self.header.raise_done();
-        Shown {
+        Completion {
             waker: before
                 .has(Flag::HAS_WAKER)
                 .then(|| self.take_waker())
                 .flatten(),
-            is_orphan: before.has(Flag::LEFT),
+            has_unjoined_output: before.has(Flag::DETACHED),
         }
     }
 
     /// Nobody will take the outcome. True if it is there already, and so the caller's to drop.
     #[must_use]
-    pub(crate) fn leave(&self) -> bool {
-        let before = self.header.raise(Flag::LEFT);
+    pub(crate) fn detach(&self) -> bool {
+        let before = self.header.raise(Flag::DETACHED);
         if before.has(Flag::HAS_WAKER) {
             unwind::contain(|| drop(self.take_waker()));
         }
@@ -145,6 +145,10 @@ fn take_outcome<F, R>(body: &TryLock<Stage<F, R>>) -> Option<Result<R, TaskError
         Stage::Ended(outcome) => Some(outcome),
         _ => None,
     }
+}
+
+fn drop_outcome<F, R>(body: &TryLock<Stage<F, R>>) -> bool {
+    unwind::contain(|| take_outcome(body).is_some()) != Some(false)
 }
 
 impl<F, R> Stage<F, R> {
@@ -166,7 +170,7 @@ where
         with_stage(self, |stage| {
             let outcome = unwind::catch(|| stage.take_closure()()).map_err(TaskError::panicked);
             let panicked = outcome.is_err();
-            if header.is_left() {
+            if header.is_detached() {
                 // As a part of the task, with its permit and in its span.
                 unwind::contain(|| drop(outcome));
             } else {
@@ -184,8 +188,8 @@ where
         });
     }
 
-    fn drop_outcome(&self) {
-        unwind::contain(|| drop(take_outcome(self)));
+    fn drop_outcome(&self) -> bool {
+        drop_outcome(self)
     }
 }
 

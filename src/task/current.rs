@@ -1,8 +1,7 @@
 //! The task that this thread is running.
 
 use super::{Flag, Header, TaskId, TaskRef, wake};
-use crate::clock;
-use crate::sync::local;
+use crate::sys::sync::local;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire};
@@ -26,7 +25,7 @@ local! {
 }
 
 /// Tells a running closure whether it has been asked to stop: by `abort`, by the drop of an
-/// `abort_on_drop` handle, by its `cancel_after` time, or by `shutdown_now`.
+/// `abort_on_drop` handle, by its `cancel_after` or `run_within` time, or by `shutdown_now`.
 ///
 /// Nothing interrupts a closure, and whatever it returns still reaches its caller. Outside a task
 /// this is always false.
@@ -63,7 +62,7 @@ fn running_task() -> Option<TaskRef> {
 pub(crate) fn cancel_deadline() -> Option<Instant> {
     let at = running_task()?.header.cancel_at()?;
     // Our clock is read first, so that the deadline is never early.
-    let time_left = clock::between(clock::now(), at);
+    let time_left = at.duration_since(crate::sys::time::Instant::now());
     Instant::now().checked_add(time_left)
 }
 

@@ -1,57 +1,19 @@
 //! The part of a task that does not depend on its closure's type.
 
-use super::{SpanFields, TaskId, Trace};
-use crate::clock::{self, NEVER, Nanos};
+use super::{Capture, Context, Demand, Kind, Options, Priority, Site, SpanFields, TaskId, Trace};
+use crate::observe::Ending;
 use crate::runtime::{self, RuntimeTracker};
-use crate::sync::{AtomicU8, Ordering};
-use std::panic::Location;
-use std::sync::Arc;
+use crate::sys::sync::{AtomicU16, Ordering};
+use crate::sys::time::{Instant, Nanos, nanos};
+use crate::sys::unwind::contain;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-
-/// The call that made an entry in the line, which decides what may happen to it there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Bounded,
-    Blocking,
-    Submit,
-    TrySubmit,
-    /// Brings a reserved permit with it.
-    Permitted,
-    /// From an adapter, which has waited for a vacancy.
-    Adapted,
-    /// No closure: waits for a permit, and leaves the line with it.
-    Reservation,
-    /// No closure: waits until a permit is free, and leaves the line without it.
-    Vacancy,
-}
-
-impl Kind {
-    pub(crate) fn has_closure(self) -> bool {
-        !matches!(self, Self::Reservation | Self::Vacancy)
-    }
-
-    pub(crate) fn obeys_when_full(self) -> bool {
-        matches!(self, Self::Bounded | Self::Submit)
-    }
-
-    pub(crate) fn can_be_displaced(self) -> bool {
-        matches!(self, Self::Bounded | Self::Submit | Self::TrySubmit)
-    }
-
-    pub(crate) fn hands_refusals_back(self) -> bool {
-        matches!(self, Self::Submit | Self::TrySubmit)
-    }
-
-    /// Its caller waits to hear whether it got in, and has somewhere to put a refusal.
-    pub(crate) fn awaits_admission(self) -> bool {
-        matches!(self, Self::Submit | Self::Reservation | Self::Vacancy)
-    }
-}
+use try_lock::TryLock;
 
 /// Facts about a task. Each is set once and never cleared.
 #[derive(Clone, Copy)]
-pub(crate) struct Flag(u8);
+pub(crate) struct Flag(u16);
 
 impl Flag {
     /// The outcome may be read: captures are dropped and the permit is free.
@@ -60,16 +22,24 @@ impl Flag {
     pub(crate) const HAS_WAKER: Self = Self(1 << 1);
     /// A caller that awaits admission got in.
     pub(crate) const ADMITTED: Self = Self(1 << 2);
+    /// A tower service that awaits admission may now ask for a permit.
+    pub(crate) const OFFERED: Self = Self(1 << 3);
     /// A caller that awaits admission never will get in. Its closure is still in the cell.
-    pub(crate) const REFUSED: Self = Self(1 << 3);
+    pub(crate) const REFUSED: Self = Self(1 << 4);
+    /// The reason for `REFUSED` is `max_wait`, and not a shutdown.
+    pub(crate) const WAITED_TOO_LONG: Self = Self(1 << 5);
     /// Asked to stop.
-    pub(crate) const CANCELLED: Self = Self(1 << 4);
+    pub(crate) const CANCELLED: Self = Self(1 << 6);
     /// Nobody will take the outcome.
-    pub(crate) const LEFT: Self = Self(1 << 5);
+    pub(crate) const DETACHED: Self = Self(1 << 7);
     /// Its closure has left a waker for its cancellation.
-    pub(crate) const HAS_CANCEL_WAKER: Self = Self(1 << 6);
+    pub(crate) const HAS_CANCEL_WAKER: Self = Self(1 << 8);
+    /// A task of its own pool has polled it once, for its admission or for its outcome.
+    pub(crate) const ADMISSION_POLLED: Self = Self(1 << 9);
+    pub(crate) const OUTCOME_POLLED: Self = Self(1 << 10);
     /// The wait for admission is over, one way or another.
-    pub(crate) const ANSWERED: Self = Self(Self::DONE.0 | Self::ADMITTED.0 | Self::REFUSED.0);
+    pub(crate) const ANSWERED: Self =
+        Self(Self::DONE.0 | Self::ADMITTED.0 | Self::OFFERED.0 | Self::REFUSED.0);
 
     #[inline]
     pub(crate) fn has(self, any_of: Self) -> bool {
@@ -77,59 +47,31 @@ impl Flag {
     }
 }
 
-/// The per-task options that the pool needs to know.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
-    pub(crate) name: Option<String>,
-    pub(crate) start_within: Option<Duration>,
-    pub(crate) cancel_after: Option<Duration>,
-    pub(crate) abort_on_drop: bool,
-    pub(crate) detach_span: bool,
-}
-
-impl Options {
-    pub(crate) fn aborting_on_drop() -> Self {
-        Self {
-            abort_on_drop: true,
-            ..Self::default()
-        }
-    }
-}
-
 /// Allocated apart, so that a plain task pays nothing for them.
 struct Extras {
+    start_by: Instant,
+    demand: Demand,
+    cancel_at: Instant,
+    run_within: Option<Nanos>,
+    /// The end of `run_within`, once the task has started.
+    run_until: OnceLock<Instant>,
     name: Option<String>,
-    start_by: Nanos,
-    cancel_at: Nanos,
-}
-
-impl Extras {
-    fn new(joined: Nanos, options: Options) -> Option<Arc<Self>> {
-        let after = |span: Duration| joined.saturating_add(clock::nanos(span));
-        let cancel_at = options.cancel_after.map_or(NEVER, after);
-        let start_by = options.start_within.map_or(NEVER, after).min(cancel_at);
-        (options.name.is_some() || start_by != NEVER).then(|| {
-            Arc::new(Self {
-                name: options.name,
-                start_by,
-                cancel_at,
-            })
-        })
-    }
+    context: Option<TryLock<Option<Context>>>,
 }
 
 pub(crate) struct Header {
     pub(crate) id: TaskId,
     pub(crate) kind: Kind,
-    pub(crate) location: &'static Location<'static>,
-    /// When it joined the line.
-    pub(crate) joined: Nanos,
-    /// Means nothing once the task has closed it.
-    pub(crate) link: Option<&'static RuntimeTracker>,
-    /// Where it was put in the line. Used only under the pool's lock.
-    pub(crate) slot: AtomicU32,
+    pub(crate) priority: Priority,
+    pub(crate) site: &'static Site,
+    /// When it was called.
+    pub(crate) joined: Instant,
+    /// It means nothing once the task has closed it.
+    pub(crate) tracker: Option<&'static RuntimeTracker>,
     pub(crate) trace: Trace,
-    flags: AtomicU8,
+    /// Its node in the queue. It is used only under the scheduler's lock.
+    node: AtomicU32,
+    flags: AtomicU16,
     extras: Option<Arc<Extras>>,
 }
 
@@ -137,8 +79,9 @@ pub(crate) struct Header {
 #[derive(Clone)]
 pub(crate) struct Label {
     pub(crate) id: TaskId,
-    pub(crate) location: &'static Location<'static>,
-    pub(crate) link: Option<&'static RuntimeTracker>,
+    pub(crate) site: &'static Site,
+    pub(crate) tracker: Option<&'static RuntimeTracker>,
+    /// Only if they have a name.
     extras: Option<Arc<Extras>>,
 }
 
@@ -151,36 +94,56 @@ impl Label {
 impl Header {
     /// A header that is tied to nothing: no runtime, span or options.
     #[inline]
-    pub(crate) fn bare(kind: Kind, location: &'static Location<'static>, now: Nanos) -> Self {
+    pub(crate) fn bare(kind: Kind, site: &'static Site, now: Instant) -> Self {
         Self {
             id: TaskId::next(),
             kind,
-            location,
+            priority: Priority::Normal,
+            site,
             joined: now,
-            link: None,
-            slot: AtomicU32::new(u32::MAX),
+            tracker: None,
             trace: Trace::default(),
-            flags: AtomicU8::new(0),
+            node: AtomicU32::new(u32::MAX),
+            flags: AtomicU16::new(0),
             extras: None,
         }
     }
 
-    /// A header tied to the caller's runtime and span. It is `REFUSED` if that runtime is gone.
+    /// The header of a claim. A serial key counts only from the call that brings the closure.
+    pub(crate) fn for_claim(kind: Kind, site: &'static Site, demand: Demand, now: Instant) -> Self {
+        let mut header = Self::bare(kind, site, now);
+        let demand = Demand {
+            key: None,
+            ..demand
+        };
+        header.attach(
+            Options {
+                demand,
+                ..Options::default()
+            },
+            None,
+        );
+        header
+    }
+
+    /// A header tied to the caller's runtime, span and contexts.
     #[inline(always)]
     pub(crate) fn for_caller(
         kind: Kind,
-        location: &'static Location<'static>,
+        site: &'static Site,
         pool_name: &str,
+        contexts: &[Capture],
         options: Option<Options>,
     ) -> Self {
-        let mut header = Self::bare(kind, location, clock::now());
+        let mut header = Self::bare(kind, site, Instant::now());
         match runtime::open_task(header.joined) {
-            Ok(link) => header.link = link,
-            Err(runtime::RuntimeGone) => header.flags = AtomicU8::new(Flag::REFUSED.0),
+            Ok(tracker) => header.tracker = tracker,
+            Err(runtime::RuntimeGone) => header.flags = AtomicU16::new(Flag::REFUSED.0),
         }
         let detach_span = options.as_ref().is_some_and(|options| options.detach_span);
-        if let Some(options) = options {
-            header.extras = Extras::new(header.joined, options);
+        if options.is_some() || !contexts.is_empty() {
+            let context = contexts.iter().fold(None, |outer, capture| capture(outer));
+            header.attach(options.unwrap_or_default(), context);
         }
         if Trace::is_possible() {
             header.trace = Trace::capture(&header.span_fields(pool_name), detach_span);
@@ -188,9 +151,35 @@ impl Header {
         header
     }
 
-    #[cfg(all(test, not(spawn_bounded_loom)))]
-    pub(crate) fn attach(&mut self, options: Options) {
-        self.extras = Extras::new(self.joined, options);
+    pub(crate) fn attach(&mut self, options: Options, context: Option<Context>) {
+        let Options { name, demand, .. } = options;
+        let after =
+            |span: Option<Duration>| span.map_or(Instant::NEVER, |span| self.joined + nanos(span));
+        let cancel_at = after(options.cancel_after);
+        let start_by = after(options.start_within).min(cancel_at);
+        let is_plain = name.is_none()
+            && start_by == Instant::NEVER
+            && options.run_within.is_none()
+            && demand.needs_only_a_permit()
+            && demand.key.is_none()
+            && context.is_none();
+        self.priority = demand.priority;
+        self.extras = (!is_plain).then(|| {
+            Arc::new(Extras {
+                start_by,
+                demand,
+                cancel_at,
+                run_within: options.run_within.map(nanos),
+                run_until: OnceLock::new(),
+                name,
+                context: context.map(|context| TryLock::new(Some(context))),
+            })
+        });
+    }
+
+    #[inline]
+    pub(crate) fn has_options(&self) -> bool {
+        self.extras.is_some() || self.priority != Priority::Normal
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
@@ -198,31 +187,99 @@ impl Header {
     }
 
     #[inline]
+    pub(crate) fn demand(&self) -> Demand {
+        let priority = self.priority;
+        let plain = Demand {
+            priority,
+            ..Demand::default()
+        };
+        self.extras.as_ref().map_or(plain, |extras| extras.demand)
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.extras.as_ref().map_or(0, |extras| extras.demand.bytes)
+    }
+
+    #[inline]
     pub(crate) fn label(&self) -> Label {
         Label {
             id: self.id,
-            location: self.location,
-            link: self.link,
-            extras: self.extras.clone(),
+            site: self.site,
+            tracker: self.tracker,
+            extras: self
+                .extras
+                .as_ref()
+                .filter(|extras| extras.name.is_some())
+                .cloned(),
         }
     }
 
-    /// The moment from which it may no longer start.
     #[inline]
-    pub(crate) fn start_by(&self) -> Nanos {
-        self.extras.as_ref().map_or(NEVER, |extras| extras.start_by)
+    pub(crate) fn node(&self) -> u32 {
+        self.node.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set_node(&self, node: u32) {
+        self.node.store(node, Ordering::Relaxed);
+    }
+
+    /// Whether its runtime had shut down by the call. Only for a task that is not yet queued.
+    #[inline]
+    pub(crate) fn is_from_closed_runtime(&self) -> bool {
+        self.tracker.is_none() && self.has(Flag::REFUSED)
+    }
+
+    /// The instant from which its own options no longer let it start.
+    #[inline]
+    pub(crate) fn start_by(&self) -> Instant {
+        self.extras
+            .as_ref()
+            .map_or(Instant::NEVER, |extras| extras.start_by)
+    }
+
+    /// Starts the clock of `run_within`.
+    #[inline]
+    pub(crate) fn note_start(&self, now: Instant) {
+        if let Some(extras) = &self.extras {
+            extras
+                .run_within
+                .map(|limit| extras.run_until.set(now + limit));
+        }
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {
-        self.has(Flag::CANCELLED) || self.cancel_at().is_some_and(|at| clock::now() >= at)
+        self.has(Flag::CANCELLED) || self.cancel_at().is_some_and(|at| Instant::now() >= at)
     }
 
-    pub(crate) fn cancel_at(&self) -> Option<Nanos> {
-        Some(self.extras.as_ref()?.cancel_at).filter(|&at| at != NEVER)
+    pub(crate) fn cancel_at(&self) -> Option<Instant> {
+        let extras = self.extras.as_ref()?;
+        let at = extras
+            .run_until
+            .get()
+            .map_or(extras.cancel_at, |&until| until.min(extras.cancel_at));
+        (at != Instant::NEVER).then_some(at)
+    }
+
+    /// For whoever runs or ends the task.
+    #[inline]
+    pub(crate) fn take_context(&self) -> Option<Context> {
+        self.extras.as_ref()?.context.as_ref()?.try_lock()?.take()
     }
 
     fn span_fields<'a>(&'a self, pool_name: &'a str) -> SpanFields<'a> {
-        SpanFields::new(self.id, self.location, pool_name, self.name())
+        let demand = self.demand();
+        SpanFields {
+            id: self.id,
+            location: self.site.location,
+            pool: pool_name,
+            name: self.name(),
+            priority: (self.priority != Priority::Normal).then(|| self.priority.as_str()),
+            tenant: demand.tenant,
+            serial: demand.key,
+            bytes: (demand.bytes > 0).then_some(demand.bytes),
+        }
     }
 
     /// For a task whose handle is dropped.
@@ -231,17 +288,18 @@ impl Header {
         self.trace.detach(|| self.span_fields(pool_name));
     }
 
-    /// Ends the span of a task that will not run.
-    pub(crate) fn close_trace(&self, outcome: &str) {
-        let waited = || clock::between(self.joined, clock::now());
-        self.trace.close(waited, outcome);
+    /// Ends the span, and drops the context, of a task that will not run.
+    pub(crate) fn close_unrun(&self, ending: Ending) {
+        contain(|| drop(self.take_context()));
+        let waited = || Instant::now().duration_since(self.joined);
+        self.trace.close(waited, ending.as_str());
     }
 
     /// Stops counting the task against its runtime. Exactly once for each task.
     #[inline]
-    pub(crate) fn close_link(&self) {
-        if let Some(link) = self.link {
-            link.close(1);
+    pub(crate) fn close_tracker(&self) {
+        if let Some(tracker) = self.tracker {
+            tracker.close(1);
         }
     }
 
@@ -254,8 +312,8 @@ impl Header {
     /// An early look, which may miss a handle that goes just then. `raise_done` has the last word,
     /// and the models leave it all to that, since each look multiplies their schedules.
     #[inline]
-    pub(crate) fn is_left(&self) -> bool {
-        !cfg!(spawn_bounded_loom) && self.has(Flag::LEFT)
+    pub(crate) fn is_detached(&self) -> bool {
+        !cfg!(spawn_bounded_loom) && self.has(Flag::DETACHED)
     }
 
     /// Gives the flags that were raised before.

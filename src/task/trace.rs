@@ -7,8 +7,7 @@
 //! unwinding would abort the process.
 
 use super::TaskId;
-use crate::error::TaskError;
-use crate::unwind::contain;
+use crate::sys::unwind::contain;
 use std::panic::Location;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -49,26 +48,7 @@ pub(crate) struct SpanFields<'a> {
     pub(crate) bytes: Option<usize>,
 }
 
-impl<'a> SpanFields<'a> {
-    #[inline]
-    pub(crate) fn new(
-        id: TaskId,
-        location: &'a Location<'a>,
-        pool: &'a str,
-        name: Option<&'a str>,
-    ) -> Self {
-        Self {
-            id,
-            location,
-            pool,
-            name,
-            priority: None,
-            tenant: None,
-            serial: None,
-            bytes: None,
-        }
-    }
-
+impl SpanFields<'_> {
     #[inline]
     fn span(&self, parent: Option<Id>) -> Option<Span> {
         let span = || {
@@ -90,18 +70,6 @@ impl<'a> SpanFields<'a> {
             )
         };
         contain(span).filter(|span| !span.is_disabled())
-    }
-}
-
-/// The `outcome` of a task that ends with `error`.
-pub(crate) fn outcome_of(error: &TaskError) -> &'static str {
-    match error {
-        TaskError::Panicked(_) => "panicked",
-        TaskError::Aborted => "aborted",
-        TaskError::Rejected | TaskError::TooLarge { .. } | TaskError::WouldDeadlock => "rejected",
-        TaskError::Displaced => "displaced",
-        TaskError::Expired => "expired",
-        TaskError::ShutDown => "shut_down",
     }
 }
 

@@ -159,19 +159,17 @@ async fn a_clone_whose_request_was_shed_holds_no_capacity() {
 }
 
 #[apply(guarded)]
-async fn a_service_that_loses_every_vacancy_gets_its_turn() {
+async fn a_service_that_loses_its_permit_to_a_newer_call_gets_the_next_one() {
     let pool = pool(1, 0);
-    let (mut service, mut permit) = (pool.service(|()| 7), pool.try_reserve().unwrap());
-    for _ in 0..8 {
-        pending(service.ready());
-        drop(permit);
-        permit = pool.try_reserve().unwrap();
-    }
-    let response = service.ready().await.unwrap().call(());
-    assert_eq!(gauges(&pool), [0, 0, 1, 1]);
+    let (mut service, permit) = (pool.service(|()| 7), pool.try_reserve().unwrap());
     pending(service.ready());
     drop(permit);
-    assert_eq!(response.await.unwrap(), 7);
+    let permit = pool.try_reserve().unwrap();
+    pending(service.ready());
+    let later = pool.spawn_bounded(|| ());
+    drop(permit);
+    assert_eq!(service.ready().await.unwrap().call(()).await.unwrap(), 7);
+    later.await.unwrap();
 }
 
 #[apply(guarded)]

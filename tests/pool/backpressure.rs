@@ -51,13 +51,13 @@ async fn the_limit_holds_when_callers_time_out() {
             .iter()
             .all(Result::is_err)
     );
-    assert_eq!((gate.arrived.get(), gauges(&pool)), (2, [2, 0, 0, 0]));
+    assert_eq!((gate.arrived.get(), gauges(&pool)), (2, [2, 0, 100, 0]));
     gate.open();
-    assert_eq!(outcomes(&pool), [2, 0, 100, 0]);
+    assert_eq!(outcomes(&pool), [102, 0, 0, 0]);
 }
 
 #[apply(guarded)]
-async fn only_a_polled_call_that_still_waits_is_withdrawn() {
+async fn only_a_submit_that_still_waits_is_withdrawn() {
     let (pool, ran, dropped) = (pool(1, 1), Counter::default(), Counter::default());
     let gate = Gate::holding(&pool, 1);
     let task = || tracked(&ran, &dropped);
@@ -69,9 +69,9 @@ async fn only_a_polled_call_that_still_waits_is_withdrawn() {
     drop(pending(pool.spawn_bounded(task())));
     drop(pending(pool.submit(task())));
     drop(pool.submit(task()));
-    assert_eq!((gauges(&pool), dropped.get()), ([1, 1, 2, 0], 3));
+    assert_eq!((gauges(&pool), dropped.get()), ([1, 1, 3, 0], 2));
     gate.open();
-    assert_eq!((outcomes(&pool), ran.get()), ([4, 0, 2, 0], 3));
+    assert_eq!((outcomes(&pool), ran.get()), ([5, 0, 1, 0], 4));
 }
 
 #[apply(guarded)]

@@ -93,7 +93,7 @@ fn an_idle_pool_wakes_no_thread() {
         let statuses =
             threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("status")).ok());
         let ours =
-            statuses.filter(|status| status.contains("quiet-") || status.contains("housekeeping"));
+            statuses.filter(|status| status.contains("quiet-") || status.contains("pool-timers"));
         ours.map(|status| {
             status
                 .lines()

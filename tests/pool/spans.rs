@@ -114,11 +114,8 @@ fn the_span_closes_when_the_task_is_withdrawn_aborted_or_refused() {
     let (pool, written) = (pool(1, 0), Written::default());
     let _gate = Gate::holding(&pool, 1);
     let _default = dispatcher::set_default(&written.subscriber(Level::DEBUG));
-    let (withdrawn, aborted) = (
-        pending(pool.spawn_bounded(|| ())),
-        pool.spawn_bounded(|| ()),
-    );
-    let _keeps_the_cell = withdrawn.abort_handle();
+    let (withdrawn, aborted) = (pending(pool.submit(|| ())), pool.spawn_bounded(|| ()));
+    let _keeps_the_cell = aborted.abort_handle();
     assert_eq!(written.lines_with("close").len(), 0);
     drop(withdrawn);
     aborted.abort();

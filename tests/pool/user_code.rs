@@ -83,7 +83,7 @@ fn everywhere(act: impl Fn(&Pool) + Copy + Send + Sync + 'static) {
     });
     check("withdrawn capture", &|| {
         pool.spawn_blocking(|| ());
-        drop(pending(pool.spawn_bounded(with_capture())));
+        drop(pending(pool.submit(with_capture())));
     });
     check("unclaimed result", &|| {
         let result = OnDrop(act.clone());

@@ -4,7 +4,7 @@ use super::StateError;
 use super::ledger::{CallId, Lease, Ledger, NestedWait};
 use crate::Pool;
 use crate::adapters::BoxError;
-use crate::unwind::{catch, contain};
+use crate::sys::unwind::{catch, contain};
 use std::any::Any;
 use std::cell::RefCell;
 use std::sync::Arc;

@@ -125,7 +125,6 @@ fn work_that_is_detached_before_its_start_does_not_keep_the_request_open() {
 }
 
 #[apply(guarded)]
-#[ignore = "the default pool does not yet let an idle runtime start a task above its limits"]
 fn tasks_that_each_wait_for_a_task_of_a_second_runtime_finish() {
     if passed_alone(&[]) {
         return;
@@ -149,7 +148,6 @@ fn tasks_that_each_wait_for_a_task_of_a_second_runtime_finish() {
 }
 
 #[apply(guarded)]
-#[ignore = "`spawn_bounded` still withdraws the task of a caller that times out"]
 async fn each_write_behind_a_stalled_disk_happens_unless_its_caller_is_told() {
     if passed_alone(&[]) {
         return;
