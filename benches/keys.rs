@@ -22,6 +22,12 @@ const ROWS: &[(&str, Spawn)] = &[
     ("name", |pool, key| {
         pool.task().name(key.to_string()).spawn_bounded(|| ())
     }),
+    ("tenant", |pool, key| {
+        pool.task().tenant(key).spawn_bounded(|| ())
+    }),
+    ("serial", |pool, key| {
+        pool.task().serial(key).spawn_bounded(|| ())
+    }),
 ];
 
 /// Gives the nanoseconds a task, the bytes a queued task, and the KiB that stay in use afterwards.

@@ -3,7 +3,7 @@
 use crate::{Pairing, Table, common, time_slice};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use spawn_bounded::{Pool, spawn_blocking, spawn_bounded};
+use spawn_bounded::{Pool, Priority, spawn_blocking, spawn_bounded};
 use std::time::Duration;
 use tower::{Service, ServiceExt};
 use tracing::Instrument;
@@ -57,6 +57,10 @@ const ROWS: &[(&str, Handler)] = &[
     ("name", with!(name("a name"))),
     ("start_within", with!(start_within(FAR))),
     ("cancel_after", with!(cancel_after(FAR))),
+    ("priority", with!(priority(Priority::High))),
+    ("tenant", with!(tenant(fastrand::u32(..16)))),
+    ("serial", with!(serial(fastrand::u32(..)))),
+    ("bytes", with!(bytes(1_024))),
     ("map", |pool, tasks| {
         let results = pool.map(stream::iter(0..tasks), drop).window(1);
         results.map(Result::unwrap).collect().boxed()
