@@ -1,11 +1,15 @@
-//! loom models of the real engine, with the clock, the threads and housekeeping supplied by each
+//! loom models of the real engine, with the clock, the threads and the timers supplied by each
 //! model. A lost wake-up shows as a deadlock.
 //!
 //! `RUSTFLAGS="--cfg spawn_bounded_loom" cargo test --release --lib --target-dir target/loom`
 
-mod pool;
+mod admission;
+mod cell;
+mod model;
+mod nested;
 mod tracker;
 mod try_lock;
+mod workers;
 
 pub(crate) use try_lock::TryLock;
 

@@ -69,7 +69,7 @@ impl Site {
     }
 
     /// One of as many sites as a test needs.
-    #[cfg(test)]
+    #[cfg(all(test, not(spawn_bounded_loom)))]
     pub(crate) fn numbered(id: SiteId) -> &'static Self {
         static SITES: std::sync::LazyLock<Vec<Site>> = std::sync::LazyLock::new(|| {
             let site = |id: SiteId| Site {

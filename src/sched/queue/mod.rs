@@ -554,7 +554,7 @@ impl Queue {
         candidates.map(|id| self.nodes[id].header().joined).min()
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, not(spawn_bounded_loom)))]
     pub(crate) fn capacity(&self) -> usize {
         self.nodes.capacity() + self.tenants.capacity()
     }

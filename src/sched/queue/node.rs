@@ -134,7 +134,7 @@ impl Nodes {
         }
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, not(spawn_bounded_loom)))]
     pub(super) fn capacity(&self) -> usize {
         self.0.capacity()
     }

@@ -108,7 +108,7 @@ impl Scheduler {
     }
 
     /// The entries that the queue has memory for.
-    #[cfg(test)]
+    #[cfg(all(test, not(spawn_bounded_loom)))]
     pub(crate) fn queue_capacity(&self) -> usize {
         self.queue.capacity()
     }

@@ -243,4 +243,10 @@ impl Scheduler {
     pub(crate) fn note_held_wakes(&mut self, callers: usize, now: Instant) {
         self.idle.note_sleeping_callers(callers, now);
     }
+
+    /// Turns spinning on, which would otherwise take a model several more tasks.
+    #[cfg(all(test, spawn_bounded_loom))]
+    pub(crate) fn assume_spins_pay(&mut self, now: Instant) {
+        self.idle.note_park(0, now);
+    }
 }
