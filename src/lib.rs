@@ -46,6 +46,8 @@ mod observe;
 mod pool;
 mod runtime;
 mod sched;
+#[cfg(all(test, not(spawn_bounded_loom)))]
+mod sim;
 mod sys;
 mod task;
 
