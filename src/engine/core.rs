@@ -73,7 +73,10 @@ impl Core {
             self.change_locked(inject, &mut state, now, |it| it.call(entry, caller, now));
         match admission {
             Admission::Refused(refusal @ (RefusalKind::Full | RefusalKind::WaitTooLong)) => {
-                state.remember_refusal(&entry.header, refusal);
+                // A pool's own tasks meet other rules, so their refusals say nothing of others'.
+                if !caller.is_worker {
+                    state.remember_refusal(&entry.header, refusal);
+                }
                 self.has_refusals = true;
             }
             _ => self.forget_refusals(&mut state),

@@ -1,5 +1,6 @@
 //! A pool whose threads take one step at a time, in the order that a test chooses.
 
+mod admission;
 mod loans;
 mod timers;
 
