@@ -46,8 +46,11 @@ impl Queue {
         if bytes > 0 && self.has_claim_on_bytes(priority, permits) {
             return false;
         }
-        if let Some(key) = demand.key.filter(|&key| self.keys.unfinished(key) > 0) {
-            return self.ledger.fits_in_half(bytes) && !self.keys.has_waiters(key);
+        let busy_key = demand.key.filter(|&key| self.keys.unfinished(key) > 0);
+        if busy_key
+            .is_some_and(|key| !self.ledger.fits_in_half(bytes) || self.keys.has_waiters(key))
+        {
+            return false;
         }
         let flow = tenant.map(|tenant| self.tenants.flow(FlowId { priority, tenant }));
         !self.has_firm_waiters() || flow.is_none_or(|flow| flow.waiting().is_empty())
@@ -116,7 +119,13 @@ impl Queue {
             ..
         } = node.header().demand();
         let next_of_key = self.keys.next(key?, &self.nodes);
+        let first_of_flow = self
+            .tenants
+            .flow(flow_of(node))
+            .waiting()
+            .first(&self.nodes);
         let may_take = next_of_key.is_none_or(|next| self.nodes[next].has_permit())
+            && first_of_flow.is_none_or(|first| self.nodes[first].order > node.order)
             && self.ledger.fits_in_half(bytes)
             && self.tenants.may_take(node.tenant, bytes)
             && (bytes == 0 || !self.has_claim_on_bytes(priority, usize::MAX));

@@ -4,7 +4,16 @@ use super::Stepper;
 use crate::config::WhenFull;
 use crate::error::RefusalKind;
 use crate::sched::{Admission, Caller};
-use crate::task::{Kind, Options};
+use crate::task::{Demand, Kind, Options};
+
+fn call(sim: &mut Stepper, kind: Kind, demand: Demand) -> Admission {
+    let options = Options {
+        demand,
+        ..Options::default()
+    };
+    let entry = sim.entry(kind, options);
+    sim.call(&entry, Caller::default())
+}
 
 #[test]
 fn a_draining_pool_does_not_repeat_its_own_tasks_refusal_to_others() {
@@ -19,4 +28,22 @@ fn a_draining_pool_does_not_repeat_its_own_tasks_refusal_to_others() {
         let answer = sim.call(&task, Caller { is_worker, claim });
         assert_eq!(answer, Admission::Refused(refusal));
     }
+}
+
+#[test]
+fn a_call_behind_its_key_does_not_pass_a_waiter_for_bytes() {
+    let mut sim = Stepper::with_limits(1, 1, 20);
+    sim.reconfigure(|config| config.max_bytes = Some(10));
+    let calls = [(Some(1), 6), (None, 6), (Some(1), 0)];
+    for (key, bytes) in calls {
+        let demand = Demand {
+            key,
+            bytes,
+            ..Demand::default()
+        };
+        call(&mut sim, Kind::Submit, demand);
+    }
+    assert_eq!((sim.stats().queued, sim.stats().waiting), (1, 2));
+    sim.drain();
+    assert_eq!(sim.stats().completed, 3);
 }
