@@ -1,7 +1,9 @@
 //! A pool whose threads take one step at a time, in the order that a test chooses.
 
 mod admission;
+mod contract;
 mod loans;
+mod random;
 mod timers;
 
 use super::harness::{Harness, Os};
