@@ -177,7 +177,7 @@ impl Scheduler {
         self.counters.submitted() > 0
     }
 
-    #[cfg(test)]
+    #[cfg(all(test, spawn_bounded_loom))]
     pub(crate) fn timer_due_at(&self, timer: Timer) -> Instant {
         self.timers.due_at(timer)
     }
