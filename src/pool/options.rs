@@ -2,8 +2,9 @@
 
 use super::{Call, JoinHandle, Permit, Pool, Reserve, Submit};
 use crate::error::Refused;
-use crate::task::{Kind, Options, Priority, hash_of};
+use crate::task::{Kind, Options, Priority, Site, hash_of};
 use std::hash::Hash;
+use std::panic::Location;
 use std::time::Duration;
 
 /// Options for one task, from [`Pool::task`]. End with any of the pool's submitting calls.
@@ -29,6 +30,8 @@ use std::time::Duration;
 pub struct TaskBuilder<'a> {
     pool: &'a Pool,
     options: Option<Options>,
+    /// Set by an adapter, whose own closure would name no function of the user's.
+    site: Option<&'static Site>,
 }
 
 impl<'a> TaskBuilder<'a> {
@@ -37,12 +40,31 @@ impl<'a> TaskBuilder<'a> {
         Self {
             pool,
             options: None,
+            site: None,
+        }
+    }
+
+    /// Counts the task under the site of the user's closure `F`, which an adapter is about to wrap.
+    /// Where adapters nest, the first of them to say so has the user's closure.
+    #[track_caller]
+    #[inline]
+    pub(crate) fn wrapping<F: 'static>(mut self) -> Self {
+        self.site = Some(self.site_of::<F>());
+        self
+    }
+
+    #[track_caller]
+    #[inline]
+    fn site_of<F: 'static>(&self) -> &'static Site {
+        match self.site {
+            Some(site) => site,
+            None => Site::of::<F>(Location::caller()),
         }
     }
 
     /// For the adapters, whose tasks are aborted with them.
     pub(crate) fn into_adapter_parts(self) -> (Pool, Options) {
-        let TaskBuilder { pool, options } = self.abort_on_drop();
+        let TaskBuilder { pool, options, .. } = self.abort_on_drop();
         (pool.clone(), options.unwrap_or_default())
     }
 
@@ -155,7 +177,7 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Call::here::<F>(Kind::Bounded, self.options).spawn(self.pool.engine_ref(), f)
+        Call::new(Kind::Bounded, self.site_of::<F>(), self.options).spawn(self.pool.engine_ref(), f)
     }
 
     /// [`Pool::spawn_blocking`] with these options.
@@ -166,7 +188,8 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        Call::here::<F>(Kind::Blocking, self.options).spawn(self.pool.engine_ref(), f)
+        Call::new(Kind::Blocking, self.site_of::<F>(), self.options)
+            .spawn(self.pool.engine_ref(), f)
     }
 
     /// [`Pool::submit`] with these options. A task that expires while it waits for admission gives
@@ -179,7 +202,7 @@ impl<'a> TaskBuilder<'a> {
     {
         Submit::new(
             self.pool.clone(),
-            Call::here::<F>(Kind::Submit, self.options),
+            Call::new(Kind::Submit, self.site_of::<F>(), self.options),
             f,
         )
     }
@@ -195,7 +218,7 @@ impl<'a> TaskBuilder<'a> {
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
     {
-        let call = Call::here::<F>(Kind::TrySubmit, self.options);
+        let call = Call::new(Kind::TrySubmit, self.site_of::<F>(), self.options);
         call.offer(self.pool.engine_ref(), f).into_result()
     }
 

@@ -6,7 +6,6 @@ use super::handle::JoinHandle;
 use crate::error::{RefusalKind, Refused};
 use crate::sched::Admission;
 use crate::task::{Cell, Flag, Header, Kind, Options, Site, TaskId};
-use std::panic::Location;
 use std::sync::Arc;
 
 /// A larger closure is boxed first, since each move of it on the way to its cell takes stack.
@@ -30,13 +29,11 @@ pub(super) struct Offered<F, R> {
 }
 
 impl Call {
-    /// The caller's call, with a closure of type `F`.
-    #[track_caller]
     #[inline]
-    pub(crate) fn here<F: 'static>(kind: Kind, options: Option<Options>) -> Self {
+    pub(crate) fn new(kind: Kind, site: &'static Site, options: Option<Options>) -> Self {
         Self {
             kind,
-            site: Site::of::<F>(Location::caller()),
+            site,
             options,
             claim: None,
         }

@@ -329,3 +329,31 @@ const _: fn() = || {
     is_shareable::<(spawn_bounded::StatefulHandle<()>, StateError)>();
     is_shareable::<(spawn_bounded::TaskStream<()>, StreamError)>();
 };
+
+#[apply(guarded)]
+async fn the_site_of_an_adapters_task_is_the_users_function() {
+    let pool = spawn_bounded::Pool::builder()
+        .build_stateful(|| Ok(()))
+        .unwrap();
+    pool.spawn_bounded(|()| ()).await.unwrap();
+    pool.spawn_blocking(|()| ()).await.unwrap();
+    pool.submit(|()| ()).await.unwrap().await.unwrap();
+    pool.try_submit(|()| ()).unwrap().await.unwrap();
+    pool.try_reserve().unwrap().spawn(|()| ()).await.unwrap();
+    let streams = [
+        pool.stream(|(), _| Ok(())),
+        pool.stream_bytes(|(), _| Ok(())),
+        pool.pool().stream(|_| Ok(())),
+        pool.pool().stream_bytes(|_| Ok(())),
+    ];
+    for mut stream in streams {
+        assert_eq!(stream.try_next().await.unwrap(), None);
+    }
+
+    let sites = pool.pool().sites();
+    assert_eq!(sites.len(), 9);
+    for site in sites {
+        assert!(site.function.starts_with(module_path!()), "{site:?}");
+        assert_eq!(site.location.file(), file!());
+    }
+}

@@ -5,9 +5,11 @@ use super::slot::{PoolKey, States};
 use super::{StateError, StatefulHandle};
 use crate::adapters::blocking::block_on;
 use crate::adapters::{BoxError, lock, task_stream};
+use crate::task::Site;
 use crate::{JoinHandle, Permit, Refused, StreamSender, StreamWriter, TaskBuilder, TaskStream};
 use bytes::Bytes;
 use std::fmt;
+use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
 /// One call of a stateful pool, which ties a closure to its handle.
@@ -72,7 +74,7 @@ impl<'a, S: 'static> StatefulTask<'a, S> {
         R: Send + 'static,
     {
         let (call, task) = Call::wrap(self.states, f);
-        call.handle(self.options.spawn_bounded(task))
+        call.handle(self.options.wrapping::<F>().spawn_bounded(task))
     }
 
     /// See [`StatefulPool::spawn_blocking`](crate::StatefulPool::spawn_blocking).
@@ -83,7 +85,7 @@ impl<'a, S: 'static> StatefulTask<'a, S> {
         R: Send + 'static,
     {
         let (call, task) = Call::wrap(self.states, f);
-        call.handle(self.options.spawn_blocking(task))
+        call.handle(self.options.wrapping::<F>().spawn_blocking(task))
     }
 
     /// See [`StatefulPool::submit`](crate::StatefulPool::submit).
@@ -98,7 +100,7 @@ impl<'a, S: 'static> StatefulTask<'a, S> {
     {
         let (lent, kept) = Returnable::pair(f);
         let (call, task) = Call::wrap(self.states, |state| lent.take()(state));
-        let admission = self.options.submit(task);
+        let admission = self.options.wrapping::<F>().submit(task);
         async move {
             let task = admission.await;
             Ok(call.handle(task.map_err(|refused| kept.refused_like(&refused))?))
@@ -124,7 +126,7 @@ impl<'a, S: 'static> StatefulTask<'a, S> {
     {
         let (lent, kept) = Returnable::pair(f);
         let (call, task) = Call::wrap(self.states, |state| lent.take()(state));
-        let task = self.options.try_submit(task);
+        let task = self.options.wrapping::<F>().try_submit(task);
         Ok(call.handle(task.map_err(|refused| kept.refused_like(&refused))?))
     }
 
@@ -155,17 +157,18 @@ impl<'a, S: 'static> StatefulTask<'a, S> {
         T: Send + 'static,
     {
         let (source, sink) = task_stream::ends();
-        self.options = self.options.abort_on_drop();
+        self.options = self.options.wrapping::<F>().abort_on_drop();
         let task = self.spawn_bounded(|state| source.run(|sender| producer(state, sender)));
         sink.into_stream(task.abort_handle(), async { task.await? })
     }
 
     /// See [`StatefulPool::stream_bytes`](crate::StatefulPool::stream_bytes).
     #[track_caller]
-    pub fn stream_bytes<F>(self, producer: F) -> TaskStream<Bytes>
+    pub fn stream_bytes<F>(mut self, producer: F) -> TaskStream<Bytes>
     where
         F: FnOnce(&mut S, &mut StreamWriter<'_>) -> Result<(), BoxError> + Send + 'static,
     {
+        self.options = self.options.wrapping::<F>();
         self.stream(|state, sender| StreamWriter::scope(sender, |out| producer(state, out)))
     }
 }
@@ -192,7 +195,10 @@ impl<S: 'static> StatefulPermit<S> {
         R: Send + 'static,
     {
         let (call, task) = Call::wrap(self.states, f);
-        call.handle(self.permit.spawn(task))
+        call.handle(
+            self.permit
+                .spawn_from(Site::of::<F>(Location::caller()), task),
+        )
     }
 }
 

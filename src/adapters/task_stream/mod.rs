@@ -83,7 +83,10 @@ impl TaskBuilder<'_> {
         T: Send + 'static,
     {
         let (source, sink) = ends();
-        let task = self.abort_on_drop().spawn_bounded(|| source.run(producer));
+        let task = self
+            .wrapping::<F>()
+            .abort_on_drop()
+            .spawn_bounded(|| source.run(producer));
         let (abort_handle, outcome) = (task.abort_handle(), task.outcome());
         sink.into_stream(abort_handle, async {
             outcome.await.map_err(StreamError::Task)?
@@ -96,7 +99,8 @@ impl TaskBuilder<'_> {
     where
         F: FnOnce(&mut StreamWriter<'_>) -> Result<(), BoxError> + Send + 'static,
     {
-        self.stream(|sender| StreamWriter::scope(sender, producer))
+        self.wrapping::<F>()
+            .stream(|sender| StreamWriter::scope(sender, producer))
     }
 }
 
