@@ -1,8 +1,9 @@
-//! Streams, worker state and the blocking calls, each beside what a program would use instead.
+//! Streams, worker state, context and the blocking calls, each beside what a program would use instead.
 
 mod blocking;
 #[path = "../common/mod.rs"]
 mod common;
+mod context;
 mod stateful;
 mod streams;
 
@@ -15,10 +16,11 @@ use std::time::{Duration, Instant};
 const WARM_UP: Duration = Duration::from_millis(30);
 const RUN_TIME: Duration = Duration::from_millis(150);
 
-const TABLES: [Table; 4] = [
+const TABLES: [Table; 5] = [
     streams::ITEMS,
     streams::BYTES,
     stateful::TABLE,
+    context::TABLE,
     blocking::TABLE,
 ];
 
