@@ -16,7 +16,8 @@ const WIDTH: i32 = 450;
 const ROW: i32 = 22;
 const LABELS: i32 = 150;
 
-/// Draws the panels two abreast, each on a scale of its own that starts at zero.
+/// Draws the panels two abreast, each on a scale of its own that starts at zero. Any further
+/// lines of `title` are a caption.
 pub fn draw(path: &Path, title: &str, panels: &[Panel]) -> anyhow::Result<()> {
     let rows = panels
         .iter()
@@ -24,19 +25,23 @@ pub fn draw(path: &Path, title: &str, panels: &[Panel]) -> anyhow::Result<()> {
         .max()
         .unwrap_or(0) as i32;
     let height = (rows + 2) * ROW;
+    let heading = ROW * title.lines().count() as i32;
     let size = (
         2 * WIDTH as u32,
-        50 + panels.len().div_ceil(2) as u32 * height as u32,
+        28 + heading as u32 + panels.len().div_ceil(2) as u32 * height as u32,
     );
     let page = SVGBackend::new(path, size).into_drawing_area();
     page.fill(&WHITE)?;
     let font = |size: i32, side: HPos| {
         TextStyle::from(("sans-serif", size)).pos(Pos::new(side, VPos::Center))
     };
-    page.draw_text(title, &font(21, HPos::Left), (14, 22))?;
+    for (row, line) in (1..).zip(title.lines()) {
+        let size = if row == 1 { 21 } else { 16 };
+        page.draw_text(line, &font(size, HPos::Left), (14, row * ROW))?;
+    }
 
     for (index, panel) in (0..).zip(panels) {
-        let (left, top) = (index % 2 * WIDTH, 60 + index / 2 * height);
+        let (left, top) = (index % 2 * WIDTH, 38 + heading + index / 2 * height);
         page.draw_text(&panel.title, &font(18, HPos::Left), (left + 14, top))?;
         let longest = panel
             .bars

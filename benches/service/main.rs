@@ -1,248 +1,276 @@
-//! Offers the example service five times the logins that it can serve, on our pools, on tokio's
-//! `spawn_blocking`, and on that behind a semaphore. All traffic stays on loopback.
+//! One tenant floods the example service with uploads while others use it, on our pools, on
+//! tokio's `spawn_blocking`, and on that behind semaphores. `docs/service.md` has the method.
 
-#[path = "../examples/service/api.rs"]
-mod api;
+mod client;
+#[path = "../common/mod.rs"]
 mod common;
-#[allow(dead_code, reason = "the settings file is not used here")]
-#[path = "../examples/service/settings.rs"]
-mod settings;
-#[path = "../examples/service/store.rs"]
+#[path = "../../examples/service/failure.rs"]
+mod failure;
+mod peer;
+#[allow(dead_code, reason = "logins and exports are not part of the load")]
+#[path = "../../examples/service/pools.rs"]
+mod pools;
+#[path = "../../examples/service/request_id.rs"]
+mod request_id;
+mod server;
+#[allow(dead_code, reason = "logins and exports are not part of the load")]
+#[path = "../../examples/service/store.rs"]
 mod store;
 
-use api::Offload;
-use clap::Parser;
+use client::{Action, Answer, Request};
+use common::arrivals::{evenly, poisson};
 use common::chart::{self, Panel};
-use common::{Args, median, percentile, print_header, print_row, short};
-use spawn_bounded::TaskError;
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-use tokio::sync::Semaphore;
+use common::{Args, median, millis, percentile, print_header, print_row};
+use server::{Contender, Server};
+use std::time::Duration;
+use tokio::time::Instant;
 
-const CONTENDERS: [&str; 3] = ["spawn-bounded", "spawn_blocking", "with a semaphore"];
-const OVERLOAD: f64 = 5.0;
-const LOAD_TIME: Duration = Duration::from_secs(6);
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(1);
-const HEALTH_PAUSE: Duration = Duration::from_millis(10);
+const MIB: f64 = (1 << 20) as f64;
+const FLOODER: u32 = 0;
+const OTHERS: u32 = 8;
+/// The flood's uploads take these sizes in turn.
+const SIZES: [usize; 5] = [10 << 10, 100 << 10, 1 << 20, 10 << 20, 50 << 20];
+const OVERLOAD: f64 = 2.0;
+const FLOOD_END: Duration = Duration::from_secs(7);
+const RUN_END: Duration = Duration::from_secs(10);
+const FLOOD_TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// The service has recovered once every request succeeds within this time.
+const PROMPT: Duration = Duration::from_millis(100);
+const PROBE_PAUSE: Duration = Duration::from_millis(50);
 
-#[derive(Clone)]
-struct Tokio(Option<Arc<Semaphore>>);
-
-impl Offload for Tokio {
-    async fn hash<R: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> R + Send + 'static,
-    ) -> Result<R, TaskError> {
-        let permit = match &self.0 {
-            Some(permits) => Arc::clone(permits).acquire_owned().await.ok(),
-            None => None,
-        };
-        self.query(move || {
-            let _permit = permit;
-            work()
-        })
-        .await
-    }
-
-    async fn query<R: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> R + Send + 'static,
-    ) -> Result<R, TaskError> {
-        Ok(tokio::task::spawn_blocking(work).await.unwrap())
-    }
-}
-
-/// Prints its address, and serves until it is killed or the load must be long over.
-#[tokio::main]
-async fn serve(contender: usize) {
-    let store = store::Store::open(":memory:".into()).unwrap();
-    let app = match contender {
-        0 => api::routes(settings::Pools::new().unwrap(), store),
-        1 => api::routes(Tokio(None), store),
-        _ => api::routes(Tokio(Some(Arc::new(Semaphore::new(common::cpus())))), store),
-    };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    println!("http://{}", listener.local_addr().unwrap());
-    let _ = tokio::time::timeout(20 * LOAD_TIME, axum::serve(listener, app).into_future()).await;
-}
-
-struct Server {
-    process: std::process::Child,
-    client: Client,
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
-    }
-}
-
-#[derive(Clone)]
-struct Client(reqwest::Client, Arc<str>);
-
-impl Client {
-    /// The time to a successful answer in ms, or `None` for a refusal or a timeout.
-    async fn call(self, path: &'static str, timeout: Duration) -> Option<f64> {
-        let (url, start) = (format!("{}{path}", self.1), Instant::now());
-        let request = match path {
-            "/health" => self.0.get(url),
-            _ => self
-                .0
-                .post(url)
-                .json(&serde_json::json!({ "user": "ada", "password": "secret" })),
-        };
-        let answer = request.timeout(timeout).send().await.ok()?;
-        let is_success = answer.status().is_success();
-        answer.bytes().await.ok()?;
-        is_success.then(|| start.elapsed().as_secs_f64() * 1e3)
-    }
-
-    /// Calls at a fixed rate, whatever comes back.
-    async fn offer(
-        &self,
-        path: &'static str,
-        pause: Duration,
-        timeout: Duration,
-    ) -> Vec<Option<f64>> {
-        let (mut ticks, mut calls) = (tokio::time::interval(pause), tokio::task::JoinSet::new());
-        for _ in 0..LOAD_TIME.div_duration_f64(pause) as usize {
-            ticks.tick().await;
-            calls.spawn(self.clone().call(path, timeout));
-        }
-        calls.join_all().await
-    }
-}
-
-impl Server {
-    async fn start(contender: usize) -> Self {
-        let mut process = common::child(&contender, false)
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let url = BufReader::new(process.stdout.take().unwrap())
-            .lines()
-            .next()
-            .unwrap()
-            .unwrap();
-        let client = Client(
-            reqwest::Client::builder().no_proxy().build().unwrap(),
-            url.into(),
-        );
-        let server = Self { process, client };
-        server
-            .client
-            .clone()
-            .call("/signup", LOAD_TIME)
-            .await
-            .unwrap();
-        server
-    }
-
-    /// Logins a second with just enough callers to keep the CPUs full.
-    async fn capacity(&self) -> f64 {
-        let (callers, logins, start) = (2 * common::cpus(), 60, Instant::now());
-        let caller = async |_| {
-            for _ in 0..logins {
-                self.client.clone().call("/login", LOAD_TIME).await.unwrap();
-            }
-        };
-        futures::future::join_all((0..callers).map(caller)).await;
-        (callers * logins) as f64 / start.elapsed().as_secs_f64()
-    }
-
-    async fn under_load(&self, logins_per_second: f64) -> [f64; 5] {
-        let (start, pause) = (
-            Instant::now(),
-            Duration::from_secs_f64(1.0 / logins_per_second),
-        );
-        let (logins, checks) = tokio::join!(
-            self.client.offer("/login", pause, CLIENT_TIMEOUT),
-            self.client.offer("/health", HEALTH_PAUSE, LOAD_TIME),
-        );
-        let served: Vec<f64> = logins.into_iter().flatten().collect();
-        // The last calls may be answered up to a timeout after the load ends.
-        let seconds = start
-            .elapsed()
-            .min(LOAD_TIME + CLIENT_TIMEOUT)
-            .as_secs_f64();
-        let checks = checks
-            .into_iter()
-            .map(|time| time.unwrap_or(LOAD_TIME.as_secs_f64() * 1e3));
-        let status = |field: &str| {
-            common::status_field(format!("/proc/{}/status", self.process.id()), field)
-        };
-        [
-            served.len() as f64 / seconds,
-            percentile(served, 99.0),
-            percentile(checks, 99.0),
-            status("Threads"),
-            status("VmHWM") / 1024.0,
-        ]
-    }
-}
-
-const MEASURES: [&str; 5] = [
-    "logins a second within the timeout",
-    "p99 of those logins, ms",
-    "p99 of /health, ms",
-    "threads",
-    "peak memory, MiB",
-];
-
+/// The flood's uploads a second that tokio serves with just enough callers to keep the CPUs full.
 #[tokio::main(flavor = "current_thread")]
-async fn compare(args: Args) -> anyhow::Result<()> {
-    let capacity = Server::start(0).await.capacity().await;
-    let mut readings = CONTENDERS.map(|_| Vec::new());
-    for _ in 0..args.rounds.min(3) {
-        for (contender, readings) in readings.iter_mut().enumerate() {
-            readings.push(
-                Server::start(contender)
-                    .await
-                    .under_load(OVERLOAD * capacity)
-                    .await,
-            );
+async fn capacity() -> f64 {
+    let server = Server::start(Contender::Tokio);
+    let (callers, turns, start) = (2 * common::cpus(), 2 * SIZES.len(), Instant::now());
+    let caller = async |first: usize| {
+        for bytes in SIZES.into_iter().cycle().skip(first).take(turns) {
+            let sent = client::send(server.address, FLOODER, Action::Upload { bytes });
+            assert!(sent.await.unwrap());
+        }
+    };
+    futures::future::join_all((0..callers).map(caller)).await;
+    (callers * turns) as f64 / start.elapsed().as_secs_f64()
+}
+
+fn flood(per_second: f64) -> Vec<Request> {
+    let upload = |(due, bytes): (Duration, usize)| Request {
+        due,
+        tenant: FLOODER,
+        action: Action::Upload { bytes },
+        timeout: FLOOD_TIMEOUT,
+    };
+    let times = poisson(per_second, Duration::ZERO..FLOOD_END);
+    times.zip(SIZES.into_iter().cycle()).map(upload).collect()
+}
+
+/// The other tenants' requests, and after the flood some small uploads of the flooder's own.
+fn ordinary_use() -> Vec<Request> {
+    let mut random = fastrand::Rng::with_seed(2);
+    let others = poisson(250.0, Duration::ZERO..RUN_END).map(|due| {
+        let account = random.u32(..10);
+        let action = match random.u32(..25) {
+            ..20 => Action::Read { account },
+            20..24 => Action::Write { account },
+            _ => Action::Upload {
+                bytes: SIZES[random.usize(..3)],
+            },
+        };
+        (due, random.u32(1..=OTHERS), action)
+    });
+    let probes = evenly(
+        PROBE_PAUSE,
+        (RUN_END - FLOOD_END).div_duration_f64(PROBE_PAUSE) as u32,
+    );
+    let probes = probes.map(|due| (FLOOD_END + due, FLOODER, Action::Upload { bytes: SIZES[0] }));
+    let request = |(due, tenant, action)| Request {
+        due,
+        tenant,
+        action,
+        timeout: TIMEOUT,
+    };
+    others.chain(probes).map(request).collect()
+}
+
+struct Run {
+    flood: Vec<Answer>,
+    ordinary: Vec<Answer>,
+    peak_memory: f64,
+}
+
+impl Run {
+    /// The flood has a thread of its own, so that its writes do not delay the others' clients.
+    fn of(contender: Contender, flood_per_second: f64) -> Self {
+        let (mut server, ordinary) = (Server::start(contender), ordinary_use());
+        let (address, start) = (server.address, Instant::now());
+        let flood =
+            std::thread::spawn(move || client::offer(address, start, flood(flood_per_second)));
+        Self {
+            ordinary: client::offer(address, start, ordinary),
+            flood: flood.join().unwrap(),
+            peak_memory: server.peak_memory(),
         }
     }
 
-    let title =
-        format!("A login service that can serve {capacity:.0} a second, offered five times that");
-    print_header(&title, &[&[""][..], &CONTENDERS].concat());
-    let mut panels = Vec::new();
-    for (measure, name) in MEASURES.into_iter().enumerate() {
-        let values = readings
-            .each_ref()
-            .map(|runs| median(runs, |run| run[measure]));
-        let text = |value: f64| {
-            if value.is_nan() {
-                "none".to_owned()
-            } else if value < 10.0 && value.fract() != 0.0 {
-                short(value)
-            } else {
-                format!("{value:.0}")
-            }
-        };
-        print_row(&[&[name.to_owned()][..], &values.map(text)].concat());
-        let bars = CONTENDERS
-            .into_iter()
-            .zip(values)
-            .map(|(label, value)| (label.to_owned(), value, text(value)));
-        panels.push(Panel {
-            title: name.to_owned(),
-            bars: bars.collect(),
-        });
+    fn during_flood(&self, is_wanted: fn(Action) -> bool) -> impl Iterator<Item = &Answer> {
+        let answers = self.ordinary.iter();
+        answers.filter(move |it| it.request.due < FLOOD_END && is_wanted(it.request.action))
     }
-    args.chart
-        .map_or(Ok(()), |path| chart::draw(&path, &title, &panels))
+
+    fn percent_answered(&self, is_wanted: fn(Action) -> bool) -> f64 {
+        let answered = self
+            .during_flood(is_wanted)
+            .filter(|it| it.latency.is_some());
+        100.0 * answered.count() as f64 / self.during_flood(is_wanted).count() as f64
+    }
+
+    /// In ms. A read that failed counts as infinitely slow.
+    fn p99_of_reads(&self) -> f64 {
+        let time = |read: &Answer| read.latency.map_or(f64::INFINITY, millis);
+        percentile(self.during_flood(is_read).map(time), 99.0)
+    }
+
+    /// In ms, without the refusals, which have a measure of their own. These are too few for a p99.
+    fn slowest_upload(&self) -> f64 {
+        let times = self.during_flood(is_upload).filter_map(|it| it.latency);
+        times.max().map_or(f64::INFINITY, millis)
+    }
+
+    /// The seconds from the flood's end to the answer of the last request that was not prompt.
+    fn recovery(&self) -> f64 {
+        let slow = self
+            .ordinary
+            .iter()
+            .filter(|it| it.latency.is_none_or(|time| time > PROMPT));
+        let ends = slow.map(|it| it.request.due + it.latency.unwrap_or(PROBE_PAUSE));
+        match ends.max().unwrap_or_default() {
+            last if last >= RUN_END => f64::INFINITY,
+            last => last.saturating_sub(FLOOD_END).as_secs_f64(),
+        }
+    }
+
+    /// The MiB a second of the flood that were answered, up to the last of those answers.
+    fn flood_served(&self) -> f64 {
+        let (mut total, mut end) = (0, FLOOD_END);
+        for Answer { request, latency } in &self.flood {
+            if let (Action::Upload { bytes }, Some(latency)) = (request.action, *latency) {
+                (total, end) = (total + bytes, end.max(request.due + latency));
+            }
+        }
+        total as f64 / MIB / end.as_secs_f64()
+    }
+}
+
+fn is_read(action: Action) -> bool {
+    matches!(action, Action::Read { .. })
+}
+
+fn is_upload(action: Action) -> bool {
+    matches!(action, Action::Upload { .. })
+}
+
+/// A title, how to get the value from a run, and the most that a run can show of it.
+type Measure = (&'static str, fn(&Run) -> f64, f64);
+
+const MEASURES: [Measure; 6] = [
+    (
+        "others' uploads answered, %",
+        |run| run.percent_answered(is_upload),
+        100.0,
+    ),
+    (
+        "the slowest of those uploads, ms",
+        Run::slowest_upload,
+        TIMEOUT.as_millis() as f64,
+    ),
+    (
+        "others' reads at p99, ms",
+        Run::p99_of_reads,
+        TIMEOUT.as_millis() as f64,
+    ),
+    (
+        "peak memory, MiB",
+        |run| run.peak_memory,
+        server::MEMORY_CAP,
+    ),
+    (
+        "recovery after the flood, s",
+        Run::recovery,
+        (RUN_END.as_secs() - FLOOD_END.as_secs()) as f64,
+    ),
+    (
+        "the flood's uploads served, MiB/s",
+        Run::flood_served,
+        f64::MAX,
+    ),
+];
+const ALL_ANSWERS: Measure = (
+    "all of the others' requests answered, %",
+    |run| run.percent_answered(|_| true),
+    100.0,
+);
+
+/// Prints a row of the table, and gives the same for the chart.
+fn report((title, measure, limit): Measure, runs: &[(Contender, Vec<Run>)]) -> Panel {
+    let bar = |(contender, runs): &(Contender, Vec<Run>)| {
+        let value = median(runs, measure);
+        let text = match value {
+            _ if value > limit => format!("over {limit}"),
+            ..1.0 => format!("{value:.2}"),
+            ..100.0 => format!("{value:.1}"),
+            _ => format!("{value:.0}"),
+        };
+        (contender.name().to_owned(), value.min(limit), text)
+    };
+    let (title, bars): (String, Vec<_>) = (title.into(), runs.iter().map(bar).collect());
+    let texts = bars.iter().map(|(_, _, text)| text.clone());
+    print_row(&[title.clone()].into_iter().chain(texts).collect::<Vec<_>>());
+    Panel { title, bars }
+}
+
+/// The settings, read from the example's own pools.
+fn caption() -> anyhow::Result<String> {
+    let config = pools::Pools::new("unopened".as_ref())?.uploads.config();
+    let (threads, share) = (config.max_threads, config.tenant_share);
+    let bytes = config.max_bytes.unwrap_or_default() >> 20;
+    Ok(format!(
+        "The uploads pool: max_bytes {bytes} MiB, tenant_share {share}, max_threads {threads}, growth {:?}, low_os_priority.\n\
+         The semaphores: {bytes} MiB and {threads} threads. Both refuse an upload that has waited {:?} for memory.",
+        config.growth,
+        server::MAX_WAIT,
+    ))
 }
 
 fn main() -> anyhow::Result<()> {
-    common::serve_child(serve);
-    let args = Args::parse();
-    if args.wants("service") {
-        compare(args)
-    } else {
-        Ok(())
+    common::serve_child(server::serve);
+    let args: Args = common::parse_with_rounds("1");
+    if !args.wants("service") {
+        return Ok(());
+    }
+    let capacity = capacity();
+    let contenders = Contender::ALL
+        .into_iter()
+        .filter(|it| args.wants_peer(it.name()));
+    let mut runs: Vec<_> = contenders.map(|it| (it, Vec::new())).collect();
+    for _ in 0..args.rounds {
+        for (contender, runs) in &mut runs {
+            runs.push(Run::of(*contender, OVERLOAD * capacity));
+        }
+    }
+
+    let mean_size = SIZES.iter().sum::<usize>() as f64 / SIZES.len() as f64;
+    let title = format!(
+        "One tenant uploads twice the {:.0} MiB/s that {} CPUs can serve, beside {OTHERS} others",
+        capacity * mean_size / MIB,
+        common::cpus(),
+    );
+    let names = runs.iter().map(|(contender, _)| contender.name());
+    print_header(&title, &[""].into_iter().chain(names).collect::<Vec<_>>());
+    report(ALL_ANSWERS, &runs);
+    let panels = MEASURES.map(|measure| report(measure, &runs));
+    match args.chart {
+        Some(path) => chart::draw(&path, &format!("{title}\n{}", caption()?), &panels),
+        None => Ok(()),
     }
 }

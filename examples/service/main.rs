@@ -1,15 +1,25 @@
-//! A sign-up and login service on two pools: one hashes passwords, one talks to SQLite.
+//! A multi-tenant service whose only admission control is its pools. Start reading at `pools.rs`.
 //!
 //! `cargo run --release --example service`; `docs/service.md` describes it.
 
-mod api;
+mod accounts;
+mod export;
+mod failure;
+mod pools;
+mod request_id;
 mod settings;
 mod store;
+mod uploads;
+mod users;
 
 use anyhow::Context;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::get;
+use axum::{Router, middleware};
 use clap::Parser;
-use metrics_exporter_prometheus::PrometheusBuilder;
-use settings::Pools;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use pools::Pools;
+use spawn_bounded::{CancellationToken, Pool};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +28,7 @@ use std::time::Duration;
 const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Parser)]
-#[command(about = "A sign-up and login service")]
+#[command(about = "A multi-tenant service")]
 struct Args {
     /// Port 0 picks a free one.
     #[arg(long, default_value = "127.0.0.1:3000")]
@@ -26,9 +36,12 @@ struct Args {
     /// Pool settings, reloaded when the file changes. Default: service.toml, if it exists.
     #[arg(long)]
     config: Option<PathBuf>,
-    /// The SQLite file that holds the users.
+    /// The SQLite file that holds the users and accounts.
     #[arg(long, default_value = "service.db")]
     database: PathBuf,
+    /// The folder for compressed uploads.
+    #[arg(long, default_value = "uploads")]
+    uploads: PathBuf,
 }
 
 #[tokio::main]
@@ -40,8 +53,8 @@ async fn main() -> anyhow::Result<()> {
         .init();
     let recorder = PrometheusBuilder::new().install_recorder()?;
 
-    let pools = Pools::new()?;
-    let mut watcher = settings::Watcher::new(args.config, pools.clone());
+    let pools = Pools::new(&args.database)?;
+    let mut watcher = settings::Watcher::new(args.config, &pools.all());
     watcher.reload().await?;
     let upkeep = recorder.clone();
     tokio::spawn(async move {
@@ -54,21 +67,18 @@ async fn main() -> anyhow::Result<()> {
         }
     });
 
-    let store = pools
-        .database
-        .spawn_bounded(|| store::Store::open(args.database))
-        .await??;
-    let published = pools.clone();
-    let metrics = async move || {
-        published
-            .both()
-            .iter()
-            .for_each(|pool| pool.publish_metrics());
-        recorder.render()
-    };
-    let app = api::routes(pools.clone(), store).route("/metrics", axum::routing::get(metrics));
+    // The first task opens the database, so that a bad one stops the service here.
+    pools.database.spawn_blocking(|_| ()).await?;
+    let audit = tokio::spawn(accounts::audit(pools.clone()));
+    let app = users::routes(pools.clone())
+        .merge(accounts::routes(pools.clone()))
+        .merge(export::routes(pools.clone()))
+        .merge(uploads::routes(pools.clone(), args.uploads))
+        .merge(operator_routes(pools.clone(), recorder))
+        .layer(DefaultBodyLimit::max(16 << 10))
+        .layer(middleware::from_fn(request_id::assign));
 
-    let stop = spawn_bounded::CancellationToken::new();
+    let stop = CancellationToken::new();
     cancel_on_signal(stop.clone())?;
     let listener = tokio::net::TcpListener::bind(args.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
@@ -83,15 +93,34 @@ async fn main() -> anyhow::Result<()> {
         served = server => served?,
         () = grace_ends => tracing::warn!("closing slow connections"),
     }
-    for pool in pools.both() {
+    audit.abort();
+    // Downloads that are still open break off. Every other task runs to its end.
+    pools.exports.pool().shutdown_now();
+    for pool in pools.all() {
         pool.shutdown();
         pool.terminated().await;
     }
     Ok(())
 }
 
+fn operator_routes(pools: Pools, recorder: PrometheusHandle) -> Router {
+    let metrics = async move |State(pools): State<Pools>| {
+        pools.all().into_iter().for_each(Pool::publish_metrics);
+        recorder.render()
+    };
+    let sites = async |State(pools): State<Pools>| {
+        let table = |pool: &Pool| format!("[{}]\n{}\n", pool.name(), pool.sites());
+        pools.all().map(table).join("\n")
+    };
+    Router::new()
+        .route("/health", get(async || "ok\n"))
+        .route("/metrics", get(metrics))
+        .route("/sites", get(sites))
+        .with_state(pools)
+}
+
 /// The handlers are in place when this returns.
-fn cancel_on_signal(stop: spawn_bounded::CancellationToken) -> std::io::Result<()> {
+fn cancel_on_signal(stop: CancellationToken) -> std::io::Result<()> {
     #[cfg(unix)]
     let signals = {
         use tokio::signal::unix::{SignalKind, signal};
