@@ -1,13 +1,15 @@
 //! A pool on loom's threads, and what the models of a pool share.
 
 use crate::sched::{Scheduler, Timer};
-use crate::sys::time::{self, SECOND};
+use crate::sys::time::{self, Instant, SECOND};
 use crate::{Builder, Pool, State};
 use loom::future::block_on;
 use loom::sync::Notify;
 use loom::thread::{self, JoinHandle};
+use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Waker};
 
 /// `finish` checks that the pool ends cleanly.
 pub(super) struct Model {
@@ -84,6 +86,7 @@ impl Model {
             [stats.threads, stats.queued, stats.waiting, stats.reserved],
             [0; 4]
         );
+        assert_eq!([stats.bytes, stats.tenants, stats.keys], [0; 3]);
         assert_eq!(
             stats.submitted,
             stats.completed + stats.cancelled + stats.rejected
@@ -115,7 +118,37 @@ pub(super) fn signal() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
     (wait, release)
 }
 
+/// Does what the timer thread would: nothing, unless the timer has been set.
 pub(super) fn fire_after_a_while(pool: &Pool, timer: Timer) {
-    time::advance(60 * SECOND);
-    pool.engine().fire(timer);
+    if pool.engine().read(|it| it.timer_due_at(timer)) < Instant::NEVER {
+        time::advance(60 * SECOND);
+        pool.engine().fire(timer);
+    }
+}
+
+/// Polls a future that must not be ready, and gives it back.
+pub(super) fn pending<F: Future + Unpin>(mut future: F) -> F {
+    let cx = &mut Context::from_waker(Waker::noop());
+    assert!(Pin::new(&mut future).poll(cx).is_pending());
+    future
+}
+
+/// What happened, in order. Another thread may run at each entry.
+#[derive(Clone, Default)]
+pub(super) struct Log(Arc<loom::sync::Mutex<String>>);
+
+impl Log {
+    /// A closure that adds these entries, one at a time.
+    pub(super) fn task(&self, entries: &'static str) -> impl FnOnce() + Send + use<> {
+        let log = self.clone();
+        move || {
+            entries
+                .chars()
+                .for_each(|it| log.0.lock().unwrap().push(it))
+        }
+    }
+
+    pub(super) fn get(&self) -> String {
+        self.0.lock().unwrap().clone()
+    }
 }

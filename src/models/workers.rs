@@ -4,7 +4,6 @@ use super::check;
 use super::model::{Model, fire_after_a_while, limits, signal};
 use crate::Growth;
 use crate::sched::Timer;
-use crate::sys::time::Instant;
 use loom::future::block_on;
 use loom::thread;
 
@@ -61,14 +60,7 @@ fn a_submit_races_a_refused_thread() {
         let (first, second) = signal();
         let other = model.meanwhile(|pool| pool.spawn_bounded(first));
         let tasks = (model.pool.spawn_bounded(second), other.join().unwrap());
-        // A timer fires only if it has been set.
-        if model
-            .pool
-            .engine()
-            .read(|scheduler| scheduler.timer_due_at(Timer::RetrySpawn) < Instant::NEVER)
-        {
-            fire_after_a_while(&model.pool, Timer::RetrySpawn);
-        }
+        fire_after_a_while(&model.pool, Timer::RetrySpawn);
         block_on(tasks.0).unwrap();
         block_on(tasks.1).unwrap();
         assert_eq!(model.finish(), 2);
