@@ -109,3 +109,18 @@ fn an_idle_pool_wakes_no_thread() {
         switches() == before
     });
 }
+
+#[apply(guarded)]
+fn a_prestart_does_not_replace_threads_that_the_reaper_would_end_at_once() {
+    let (starts, slow) = (Counter::default(), Gate::default());
+    let (count, wait) = (starts.clone(), slow.task());
+    let pool = limits(2, 0).core_threads(2).prestart(true);
+    let pool = pool.core_timeout(true).keep_alive(MS);
+    let pool = pool.on_thread_start(move || (count.add() == 0).then(&wait).unwrap_or(()));
+    let pool = pool.build().unwrap();
+    starts.reaches(2);
+    linger();
+    slow.open();
+    until(|| pool.stats().threads == 0);
+    assert_eq!(starts.get(), 2);
+}

@@ -333,6 +333,8 @@ impl Scheduler {
         } else {
             self.core_threads()
         };
+        // A prestart would replace each reaped thread, and might never have them all at once.
+        let floor = floor.max(self.spawner.prestart);
         let since = self
             .workers
             .idle_since()
