@@ -29,6 +29,8 @@ pub(super) enum Holder {
 
 struct Lender {
     holder: Holder,
+    /// The serial key of the task that waits.
+    key: Option<u64>,
     /// A combinator may not poll these again, so all are kept.
     awaited: BTreeMap<NodeKey, Awaited>,
     slot: Option<LentSlot>,
@@ -90,7 +92,14 @@ impl Loans {
         self.lenders.iter().any(|lender| lender.holder.is(holder))
     }
 
-    pub(super) fn begin_wait(&mut self, holder: Holder, entry: NodeKey, awaited: Awaited) {
+    /// `key` is the serial key of the task that waits.
+    pub(super) fn begin_wait(
+        &mut self,
+        holder: Holder,
+        key: Option<u64>,
+        entry: NodeKey,
+        awaited: Awaited,
+    ) {
         match self
             .lenders
             .iter_mut()
@@ -99,6 +108,7 @@ impl Loans {
             Some(lender) => drop(lender.awaited.insert(entry, awaited)),
             None => self.lenders.push(Lender {
                 holder,
+                key,
                 awaited: [(entry, awaited)].into(),
                 slot: None,
                 permit: None,
@@ -201,6 +211,12 @@ impl Lender {
             let must_end = match (awaited, self.permit) {
                 (Awaited::Outcome, _) => Some(id),
                 (Awaited::Admission, None) => return Some(self.lend_permit(queue, id)),
+                // That task cannot start before the lender ends, so its permit never comes back.
+                (Awaited::Admission, Some(LentPermit::Task(earlier)))
+                    if self.shares_key(queue, earlier) =>
+                {
+                    return Some(self.lend_permit(queue, id));
+                }
                 // Its permit comes back when the task that has it ends.
                 (Awaited::Admission, Some(LentPermit::Task(earlier))) => queue.locate(earlier),
                 (Awaited::Admission, Some(LentPermit::Unused(_))) => None,
@@ -215,6 +231,13 @@ impl Lender {
             }
         }
         None
+    }
+
+    fn shares_key(&self, queue: &Queue, task: NodeKey) -> bool {
+        let key = queue
+            .locate(task)
+            .and_then(|id| queue.node(id).header().demand().key);
+        key.is_some() && key == self.key
     }
 
     fn lend_permit(&mut self, queue: &Queue, id: NodeId) -> NodeId {

@@ -150,3 +150,14 @@ async fn a_wait_that_is_given_up_borrows_nothing() {
     assert_eq!(parent.await.unwrap(), 0);
     ran.reaches(1);
 }
+
+#[apply(guarded)]
+async fn a_task_may_submit_any_number_of_its_own_key() {
+    let (pool, log) = (pool(1, 0), Log::default());
+    let (inner, tasks) = (pool.clone(), [0, 1, 2].map(|number| log.task(number)));
+    let parent = pool.task().serial("key").spawn_bounded(move || {
+        tasks.map(|task| block_on(inner.task().serial("key").submit(task)).unwrap())
+    });
+    join_all(parent.await.unwrap()).await;
+    assert_eq!(log.get(), [0, 1, 2]);
+}

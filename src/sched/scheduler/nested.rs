@@ -16,10 +16,8 @@ impl Scheduler {
         let Some(work) = self.workers.work_of(worker) else {
             return;
         };
-        let has_own_key = work
-            .grant
-            .key()
-            .is_some_and(|key| entry.demand().key == Some(key));
+        let key = work.grant.key();
+        let has_own_key = key.is_some() && entry.demand().key == key;
         self.limit.note_nested_wait(worker);
         match self.queue.find(entry) {
             Some(id) if has_own_key && awaited == Awaited::Outcome => {
@@ -28,7 +26,7 @@ impl Scheduler {
             Some(id) => {
                 self.queue.stop_timing(id);
                 self.loans
-                    .begin_wait(Holder::Worker(worker), NodeKey::of(entry), awaited);
+                    .begin_wait(Holder::Worker(worker), key, NodeKey::of(entry), awaited);
             }
             None => {}
         }
@@ -108,7 +106,7 @@ impl Scheduler {
                 holder.filter(|&holder| may_borrow && !self.loans.has_lender(holder))
             {
                 self.loans
-                    .begin_wait(holder, NodeKey::of(header), Awaited::Outcome);
+                    .begin_wait(holder, None, NodeKey::of(header), Awaited::Outcome);
             }
         }
         let tasks = self
