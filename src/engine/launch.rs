@@ -3,8 +3,8 @@
 use super::Engine;
 use crate::error::TaskError;
 use crate::runtime::{self, Retire, Retirement, WorkerHandle, undocumented};
-use crate::sched::WorkerId;
-use crate::sys::unwind::catch;
+use crate::sched::{WorkerId, is_final_refusal};
+use crate::sys::unwind::{catch, contain};
 use crate::sys::{affinity, priority};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -187,6 +187,13 @@ impl Worker {
         let launch = Arc::clone(&self.launch);
         let error = match catch(|| spawn(self)) {
             Ok(Ok(())) => return,
+            // The scheduler may show the error under its lock, where a user's `Display` must not run.
+            Ok(Err(error)) if error.get_ref().is_some() && is_final_refusal(&error) => {
+                io::Error::new(
+                    error.kind(),
+                    contain(|| error.to_string()).unwrap_or_default(),
+                )
+            }
             Ok(Err(error)) => error,
             Err(payload) => io::Error::other(TaskError::panicked(payload)),
         };

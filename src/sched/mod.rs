@@ -25,7 +25,9 @@ pub(crate) use effect::{Effect, Effects};
 pub(crate) use idle::Estimate;
 pub(crate) use limit::{Measurement, Sample};
 pub(crate) use loans::Awaited;
-pub(crate) use scheduler::{Action, Admission, Caller, Ended, Job, Machine, Scheduler};
+pub(crate) use scheduler::{
+    Action, Admission, Caller, Ended, Job, Machine, Scheduler, is_final_refusal,
+};
 pub(crate) use timers::Timer;
 pub(crate) use watchdog::{TaskSnapshot, Thresholds, WatchdogReport};
 pub(crate) use workers::WorkerId;

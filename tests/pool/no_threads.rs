@@ -143,3 +143,26 @@ fn refuse_huge_stacks() -> impl FnOnce() {
     setrlimit(Resource::As, Rlimit { current, ..usual }).unwrap();
     move || setrlimit(Resource::As, usual).unwrap()
 }
+
+#[apply(guarded)]
+async fn a_spawn_handlers_error_may_use_the_pool_when_it_is_shown() {
+    #[derive(Debug)]
+    struct Talkative(std::sync::Weak<spawn_bounded::Pool>);
+
+    impl std::error::Error for Talkative {}
+
+    impl std::fmt::Display for Talkative {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "no thread for {:?}", self.0.upgrade())
+        }
+    }
+
+    let pool = std::sync::Arc::new_cyclic(|own| {
+        let own = own.clone();
+        let kind = std::io::ErrorKind::Unsupported;
+        let refuse = move |_| Err(std::io::Error::new(kind, Talkative(own.clone())));
+        limits(1, 0).spawn_handler(refuse).build().unwrap()
+    });
+    let error = pool.spawn_bounded(|| ()).outcome().await.unwrap_err();
+    assert!(error.to_string().contains("no thread for"), "{error}");
+}

@@ -52,6 +52,14 @@ impl Spawner {
     }
 }
 
+/// Whether the error says that asking for a thread again will not help.
+pub(crate) fn is_final_refusal(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
+    )
+}
+
 impl Scheduler {
     pub(super) fn core_threads(&self) -> usize {
         self.config.core_threads_given(self.limit.cpus())
@@ -260,11 +268,7 @@ impl Scheduler {
     pub(crate) fn note_spawn_failed(&mut self, worker: WorkerId, error: io::Error, now: Instant) {
         self.workers.remove(worker);
         self.spawner.backoff.failed(now);
-        let is_final = matches!(
-            error.kind(),
-            io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported
-        );
-        if is_final && self.workers.size() == 0 {
+        if is_final_refusal(&error) && self.workers.size() == 0 {
             self.spawner.prestart = 0;
             let message = format!("the pool cannot create a worker thread: {error}");
             for id in self.queue.select(Node::has_permit) {

@@ -15,6 +15,7 @@ mod report;
 mod visits;
 
 pub(crate) use calls::{Admission, Caller};
+pub(crate) use dispatch::is_final_refusal;
 pub(crate) use visits::{Action, Ended, Job};
 
 use super::clock_holds::ReleasedClocks;
