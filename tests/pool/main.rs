@@ -24,4 +24,5 @@ mod stateful;
 mod stats;
 mod support;
 mod task_stream;
+mod timer_thread;
 mod user_code;

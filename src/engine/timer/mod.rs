@@ -62,9 +62,9 @@ impl TimerHandle {
         self.has_no_thread.load(Relaxed)
     }
 
+    /// Ends the pool's task. That closes `jobs` itself, so it never has to run one of its own.
     pub(super) fn close(&self) {
         self.commands.close();
-        self.jobs.close();
     }
 }
 
@@ -110,6 +110,16 @@ impl Engine {
         }
     }
 
+    async fn run_timers(self: Arc<Self>, commands: Receiver<Command>) {
+        task::run(&self, commands).await;
+        let jobs = self.timer.jobs.clone();
+        // The engine owns the user's hooks, whose destructors must not run on the timer thread.
+        if let Some(engine) = Arc::into_inner(self) {
+            let _ = jobs.try_send(Box::new(|| _ = contain(|| drop(engine))));
+        }
+        jobs.close();
+    }
+
     /// Makes sure that the pool's task exists, and tries to get a thread for it.
     pub(super) fn ensure_timer_thread(self: &Arc<Self>) {
         let mut registration = self
@@ -119,10 +129,13 @@ impl Engine {
             .unwrap_or_else(PoisonError::into_inner);
         let thread = match &*registration {
             Registration::Done(thread) => thread.upgrade(),
-            Registration::NotYet(..) if self.timer.commands.is_closed() => None,
+            Registration::NotYet(commands, jobs) if commands.is_closed() => {
+                jobs.close();
+                None
+            }
             Registration::NotYet(commands, jobs) => {
                 let thread = TimerThread::shared();
-                let timers = task::run(Arc::clone(self), commands.clone());
+                let timers = Arc::clone(self).run_timers(commands.clone());
                 let (jobs, owned) = (offload::supervise(jobs.clone()), Arc::clone(&thread));
                 thread.spawn(async move {
                     futures_util::future::join(timers, jobs).await;

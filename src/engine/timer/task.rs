@@ -54,7 +54,7 @@ impl Timers {
 }
 
 /// Ends when the pool terminates, which closes `commands`.
-pub(super) async fn run(engine: Arc<Engine>, commands: Receiver<Command>) {
+pub(super) async fn run(engine: &Arc<Engine>, commands: Receiver<Command>) {
     let mut commands = pin!(commands);
     let mut timers = Timers::default();
     let mut waits = FuturesUnordered::<BoxFuture<'_, ()>>::new();
@@ -68,7 +68,7 @@ pub(super) async fn run(engine: Arc<Engine>, commands: Receiver<Command>) {
                     engine.offload(Engine::shutdown);
                 })),
                 #[cfg(feature = "metrics")]
-                Some(Command::AwaitRecorder) => waits.push(Box::pin(await_recorder(&engine))),
+                Some(Command::AwaitRecorder) => waits.push(Box::pin(await_recorder(engine))),
                 None => return Poll::Ready(()),
             }
         }
