@@ -1,5 +1,6 @@
 //! Performs what the scheduler decided, with no lock held.
 
+use super::execute::in_callers_runtime;
 use super::{Engine, Locked};
 use crate::error::{RefusalKind, TaskError};
 use crate::observe::Event;
@@ -75,7 +76,9 @@ impl Engine {
         match effect {
             Effect::Notify(waiter) => wake(waiter.take_waker()),
             Effect::HandBack(waiter, refusal) => {
-                self.close_refused(&waiter.header, refusal);
+                in_callers_runtime(&waiter.header, || {
+                    self.close_refused(&waiter.header, refusal)
+                });
                 if refusal == RefusalKind::WaitTooLong {
                     waiter.header.raise(Flag::WAITED_TOO_LONG);
                 }

@@ -122,18 +122,14 @@ impl Hooks {
 }
 
 impl Engine {
-    /// Drops the closure, in its runtime's context as tokio would, and resolves the handle.
+    /// Drops the closure, and resolves the handle.
     pub(super) fn discard(&self, task: &Task, error: TaskError) {
-        self.setup
-            .hooks
-            .report_unrun(&task.header, Ending::from(&error));
-        let runtime = task.header.tracker.and_then(|tracker| tracker.handle());
-        // Entering fails only in a thread-local's destructor.
-        let context = runtime
-            .as_ref()
-            .and_then(|runtime| contain(|| runtime.enter()));
-        fail(task, error);
-        contain(|| drop(context));
+        in_callers_runtime(&task.header, || {
+            self.setup
+                .hooks
+                .report_unrun(&task.header, Ending::from(&error));
+            fail(task, error);
+        });
         complete_unrun(task);
         task.header.close_tracker();
     }
@@ -151,6 +147,18 @@ impl Engine {
         self.setup.hooks.report_unrun(call, ending);
         call.close_unrun(ending);
     }
+}
+
+/// Runs the user code of a task that will not run in its runtime's context, as tokio would. What
+/// that code spawns would otherwise land on this thread's runtime, which may be the timer thread's.
+pub(super) fn in_callers_runtime(task: &Header, act: impl FnOnce()) {
+    let runtime = task.tracker.and_then(|tracker| tracker.handle());
+    // Entering fails only in a thread-local's destructor.
+    let context = runtime
+        .as_ref()
+        .and_then(|runtime| contain(|| runtime.enter()));
+    act();
+    contain(|| drop(context));
 }
 
 /// Drops the closure of a task that will not run, and ends its span.

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 use spawn_bounded::TaskError;
+use std::sync::mpsc;
+use tokio::runtime::Handle;
 
 #[apply(guarded)]
 fn a_hook_whose_destructor_blocks_holds_up_no_timer() {
@@ -17,4 +19,16 @@ fn a_hook_whose_destructor_blocks_holds_up_no_timer() {
     let late = other.task().start_within(MS).spawn_bounded(|| ());
     let outcome = futures::executor::block_on(late.outcome());
     assert!(matches!(outcome, Err(TaskError::Expired)));
+}
+
+#[apply(guarded)]
+async fn the_end_hook_of_an_unrun_task_sees_its_callers_runtime() {
+    let (sender, seen) = mpsc::channel();
+    let pool = limits(1, 0).max_wait(50 * MS);
+    let pool = pool.on_task_end(move |_| _ = sender.send(Handle::current().id()));
+    let pool = pool.build().unwrap();
+    let _busy = Gate::holding(&pool, 1);
+    pool.spawn_bounded(|| ()).await.unwrap_err();
+    pool.submit(|| ()).await.unwrap_err();
+    assert!(seen.iter().take(2).eq([Handle::current().id(); 2]));
 }
