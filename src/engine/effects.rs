@@ -38,7 +38,7 @@ impl Engine {
     fn perform(
         self: &Arc<Self>,
         locked: MutexGuard<'_, Locked>,
-        effects: Effects,
+        mut effects: Effects,
         user_code: UserCode,
     ) {
         let parked = effects.iter().filter_map(|effect| match effect {
@@ -50,6 +50,10 @@ impl Engine {
 
         // Threads and timers come first: user code may block, even on a task of this pool.
         parked.iter().for_each(|thread| thread.unparker.unpark());
+        // So may a spawn handler. Otherwise a worker is first, in case the OS has one thread left.
+        if self.setup.hooks.spawn_handler.is_some() {
+            effects.sort_by_key(|effect| matches!(effect, Effect::Spawn(_)));
+        }
         let mut with_user_code = Effects::new();
         for effect in effects {
             match effect {

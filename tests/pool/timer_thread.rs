@@ -32,3 +32,19 @@ async fn the_end_hook_of_an_unrun_task_sees_its_callers_runtime() {
     pool.submit(|| ()).await.unwrap_err();
     assert!(seen.iter().take(2).eq([Handle::current().id(); 2]));
 }
+
+#[apply(guarded)]
+fn a_spawn_handler_that_blocks_holds_up_no_deadline() {
+    let (stuck, dropped) = (Gate::default(), Counter::default());
+    let wait = stuck.task();
+    let pool = limits(1, 0).spawn_handler(move |worker| {
+        wait();
+        std::thread::Builder::new().spawn(|| worker.run()).map(drop)
+    });
+    let (pool, task) = (
+        pool.build().unwrap(),
+        tracked(&Counter::default(), &dropped),
+    );
+    std::thread::spawn(move || pool.task().start_within(MS).spawn_blocking(task));
+    dropped.reaches(1);
+}
