@@ -2,13 +2,13 @@
 
 use crate::runtime::undocumented::spawn_blocking_may_abort;
 use crate::sched::tuning::STANDBY_PERIOD;
+use crate::sys::sync::Mutex;
 use crate::sys::unwind::contain;
 use async_channel::Receiver;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::timeout;
-use try_lock::TryLock;
 
 /// It does not unwind.
 pub(super) type Job = Box<dyn FnOnce() + Send>;
@@ -17,13 +17,13 @@ pub(super) type Job = Box<dyn FnOnce() + Send>;
 pub(super) async fn supervise(jobs: Receiver<Job>) {
     while let Ok(first) = jobs.recv().await {
         let (first, progress) = (
-            Arc::new(TryLock::new(Some(first))),
+            Arc::new(Mutex::new(Some(first))),
             Arc::new(AtomicU64::new(0)),
         );
         let drain = {
             let (first, progress, jobs) = (Arc::clone(&first), Arc::clone(&progress), jobs.clone());
             move || {
-                let first = first.try_lock().and_then(|mut first| first.take());
+                let first = first.lock().take();
                 for job in first
                     .into_iter()
                     .chain(std::iter::from_fn(|| jobs.try_recv().ok()))
@@ -42,9 +42,7 @@ pub(super) async fn supervise(jobs: Receiver<Job>) {
         };
         // The next job gets another thread if this one stops making progress.
         let mut seen = None;
-        while seen.replace(progress.load(Relaxed)) != seen
-            || first.try_lock().is_some_and(|first| first.is_some())
-        {
+        while seen.replace(progress.load(Relaxed)) != seen || first.lock().is_some() {
             if timeout(Duration::from_nanos(STANDBY_PERIOD), &mut drainer)
                 .await
                 .is_ok()
