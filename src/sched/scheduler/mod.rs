@@ -212,7 +212,9 @@ impl Scheduler {
         let has_waiters = self.queue.counts().waiting > 0;
         let max_wait = self.config.max_wait.map(nanos);
         let is_open = self.state == State::Running;
-        let mut permits = if is_open && !has_waiters && self.offers.len() == 0 {
+        // Otherwise nobody would notice a stuck worker or a stall, or publish a reservation.
+        let is_watched = self.timers.due_at(Timer::Watchdog) <= now + PATIENCE;
+        let mut permits = if is_open && is_watched && !has_waiters && self.offers.len() == 0 {
             free.permits
         } else {
             0
@@ -227,7 +229,7 @@ impl Scheduler {
         self.injected_calls_wait =
             has_waiters && self.config.when_full == WhenFull::Wait && max_wait.is_none();
         Credits {
-            attended_until: if is_open {
+            attended_until: if is_open && is_watched {
                 self.attended_until(now)
             } else {
                 Instant::LONG_AGO
@@ -253,12 +255,7 @@ impl Scheduler {
 
     /// Until when a worker is sure to drain the inject queue without being told to.
     fn attended_until(&self, now: Instant) -> Instant {
-        if self.timers.due_at(Timer::Watchdog) > now + PATIENCE {
-            // Nobody would notice that the worker is stuck, or that the queue has stalled.
-            Instant::LONG_AGO
-        } else if self.workers.searching() > 0
-            || !(self.has_free_slot() || self.runtimes.are_several())
-        {
+        if self.workers.searching() > 0 || !(self.has_free_slot() || self.runtimes.are_several()) {
             Instant::NEVER
         } else if self.idle.is_brisk(now)
             && self.limit.is_full_of_light()

@@ -125,3 +125,15 @@ fn a_recorder_of_no_size_is_told_from_no_recorder() {
         assert!(WAS_CALLED.load(SeqCst));
     }
 }
+
+#[apply(guarded)]
+fn a_reservation_on_an_idle_pool_shows() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let recorder = PrometheusBuilder::new().install_recorder().unwrap();
+    let pool = pool(1, 0);
+    let _permit = pool.try_reserve().unwrap();
+    let line = "spawn_bounded_reserved_permits{pool=\"pool\"} 1";
+    until(|| recorder.render().contains(line));
+}
