@@ -9,12 +9,14 @@ use tokio::runtime::Handle;
 fn a_hook_whose_destructor_blocks_holds_up_no_timer() {
     let (other, stuck) = (pool(1, 1), Gate::default());
     let _busy = Gate::holding(&other, 1);
-    let capture = OnDrop(stuck.task());
-    let hooked = limits(1, 0).on_thread_stop(move || _ = &capture);
-    let hooked = hooked.shutdown_on(Default::default()).build().unwrap();
-    // Either this thread or the pool's timer task lets go of the pool last.
-    std::thread::spawn(|| drop(hooked));
-    stuck.arrived.reaches(1);
+    // Each time, either the new thread or the pool's timer task lets go of the pool last.
+    for round in 1..=20 {
+        let capture = OnDrop(stuck.task());
+        let hooked = limits(1, 0).on_thread_stop(move || _ = &capture);
+        let hooked = hooked.shutdown_on(Default::default()).build().unwrap();
+        std::thread::spawn(|| drop(hooked));
+        stuck.arrived.reaches(round);
+    }
 
     let late = other.task().start_within(MS).spawn_bounded(|| ());
     let outcome = futures::executor::block_on(late.outcome());
