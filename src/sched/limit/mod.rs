@@ -376,7 +376,8 @@ impl ConcurrencyLimit {
             tasks: 1,
             run: ran,
             cpu: thread.cpu,
-            asleep: if thread.may_have_slept {
+            // A coarse clock overshoots as often as it falls short, and both must enter the mean.
+            asleep: if thread.may_have_slept || context.clocks.resolution > 0 {
                 ran as i64 - thread.cpu as i64 - cpu_wait
             } else {
                 0
