@@ -163,18 +163,20 @@ impl Queue {
         self.sites.active_sites() > 1
     }
 
-    /// The best task that may pass the head, of the sites for which `may_pass` holds. It is an
-    /// admitted task if `has_permit`, and otherwise a waiter that could take a free permit.
+    /// The best task that may pass the head, of the sites and priorities for which `may_pass` holds.
+    /// It is an admitted task if `has_permit`, and otherwise a waiter that could take a free permit.
     pub(crate) fn next_to_pass(
         &mut self,
         has_permit: bool,
-        may_pass: impl Fn(SiteId) -> bool,
+        may_pass: impl Fn(SiteId, Priority) -> bool,
     ) -> Option<NodeId> {
         self.sites.prune();
-        let is_candidate = |&(site, backlog): &(SiteId, SiteBacklog)| {
-            (backlog.admitted > 0) == has_permit && may_pass(site)
+        let is_candidate = |&(site, backlog): &(SiteId, SiteBacklog), priority: Priority| {
+            (backlog.admitted > 0) == has_permit && may_pass(site, priority)
         };
-        self.sites.backlogs().find(is_candidate)?;
+        self.sites
+            .backlogs()
+            .find(|it| is_candidate(it, Priority::High))?;
         self.sites.build(&self.nodes);
 
         self.run_queue
@@ -191,7 +193,10 @@ impl Queue {
                     let node = &self.nodes[id];
                     (self.run_queue.virtual_time(flow_of(node)), node.order)
                 };
-                let candidates = self.sites.backlogs().filter(is_candidate);
+                let candidates = self
+                    .sites
+                    .backlogs()
+                    .filter(|it| is_candidate(it, priority));
                 candidates.filter_map(oldest_of).min_by_key(rank)
             })
     }

@@ -116,7 +116,7 @@ impl Scheduler {
             return None;
         }
         let (limit, head) = (&self.limit, self.queue.node(head).header());
-        let held = head.site.id;
+        let (held, held_priority) = (head.site.id, head.priority);
         // Passing a queue of light tasks that moves this fast would gain nothing.
         if limit.nature(held) == Nature::Light
             && limit.is_full_of_light()
@@ -124,8 +124,11 @@ impl Scheduler {
         {
             return None;
         }
-        self.queue.next_to_pass(has_permit, |site| {
-            site != held && limit.lets_pass(site, now)
+        self.queue.next_to_pass(has_permit, |site, priority| {
+            // A heavy site's own lane would give a lower priority a whole CPU.
+            site != held
+                && (priority >= held_priority || limit.nature(site) != Nature::Heavy)
+                && limit.lets_pass(site, now)
         })
     }
 
