@@ -146,17 +146,14 @@ impl ConcurrencyLimit {
     }
 
     pub(crate) fn end_sample(&mut self, sample: &Sample, now: Instant) {
-        // Tasks that compute go first, since they raise the patience with others of their site.
-        let counted = self
-            .tasks()
-            .filter(|(_, task)| task.class != Class::Blocked)
-            .count();
-        let fair_share = self.context.cpus as f64 / counted.max(1) as f64;
+        // Blocked tasks count too: if many have woken, each gets too little of a CPU to show it.
+        let fair_share = self.context.cpus as f64 / self.tasks().count().max(1) as f64;
         let idle = if self.meter.is_full() {
             IDLE.min(fair_share / 4.0)
         } else {
             IDLE
         };
+        // Tasks that compute go first, since they raise the patience with others of their site.
         let is_quiet = |thread: &&ThreadReading| !self.note_progress(thread, sample, idle);
         let quiet: Vec<&ThreadReading> = sample.threads.iter().filter(is_quiet).collect();
         for thread in quiet {
