@@ -15,6 +15,7 @@ pub(super) struct CpuMeter {
     cpu: Nanos,
     busy: f64,
     last_full: Instant,
+    has_news: bool,
 }
 
 impl CpuMeter {
@@ -26,6 +27,7 @@ impl CpuMeter {
             cpu: 0,
             busy: 0.0,
             last_full: Instant::LONG_AGO,
+            has_news: false,
         }
     }
 
@@ -44,7 +46,13 @@ impl CpuMeter {
         if self.busy >= FULL * cpus as f64 {
             self.last_full = now;
         }
+        self.has_news = true;
         true
+    }
+
+    /// True once for each reading, unless it is out of date by then.
+    pub(super) fn take_news(&mut self, now: Instant) -> bool {
+        std::mem::take(&mut self.has_news) && now < self.due_at()
     }
 
     /// The CPUs in use over the last interval.

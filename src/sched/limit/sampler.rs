@@ -121,6 +121,10 @@ impl ConcurrencyLimit {
                 self.loads.reclassify(task, Class::Long);
             }
         }
+        // The workers that measure a stream of tasks may take every reading of the process's clock.
+        if self.meter.take_news(now) {
+            self.apply_meter(now);
+        }
         let due = self
             .tasks()
             .filter(|(_, task)| self.verdict_due(task) <= now);
@@ -162,10 +166,10 @@ impl ConcurrencyLimit {
                 self.note_blocked(thread.worker, thread.cpu, sample.ended);
             }
         }
-        if sample
-            .process
-            .is_some_and(|cpu| self.meter.record(cpu, self.context.cpus, sample.ended))
-        {
+        if let Some(cpu) = sample.process {
+            self.meter.record(cpu, self.context.cpus, sample.ended);
+        }
+        if self.meter.take_news(sample.ended) {
             self.apply_meter(now);
         }
         self.schedule_next(now);
