@@ -50,6 +50,7 @@ pub(super) struct Harness {
     core: Core,
     inject: Inject,
     timers: [Instant; Timer::ALL.len()],
+    first_timer_at: Instant,
     woken: (Sender<TaskId>, Receiver<TaskId>),
 }
 
@@ -60,6 +61,7 @@ impl Harness {
             core: Core::new(Scheduler::new(config, machine)),
             inject: Inject::default(),
             timers: [Instant::NEVER; Timer::ALL.len()],
+            first_timer_at: Instant::NEVER,
             woken: channel(),
         }
     }
@@ -141,6 +143,10 @@ impl Harness {
         }
     }
 
+    pub(super) fn first_timer_at(&self) -> Instant {
+        self.first_timer_at
+    }
+
     /// The first of `timers` to be due.
     pub(super) fn next_timer(&self, timers: &[Timer]) -> Option<(Instant, Timer)> {
         let times = timers.iter().map(|&it| (self.timers[it as usize], it));
@@ -151,6 +157,7 @@ impl Harness {
 
     pub(super) fn fire(&mut self, timer: Timer) -> Option<WatchdogReport> {
         self.timers[timer as usize] = Instant::NEVER;
+        self.first_timer_at = self.timers.into_iter().fold(Instant::NEVER, Instant::min);
         let report = self.change(|it, now| it.fire(timer, now))?;
         if let Some(mut wakes) = self.core.take_overdue_wakes(self.now) {
             wakes.deliver();
@@ -168,6 +175,7 @@ impl Harness {
             match effect {
                 Effect::SetTimer(timer, at) => {
                     self.timers[timer as usize] = at.min(self.timers[timer as usize]);
+                    self.first_timer_at = at.min(self.first_timer_at);
                 }
                 other => others.push(other),
             }

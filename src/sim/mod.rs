@@ -5,6 +5,7 @@
 
 mod harness;
 mod stepped;
+mod timed;
 
 /// The sizes of machine that are simulated.
 const CPU_COUNTS: [usize; 5] = [1, 2, 8, 64, 128];
