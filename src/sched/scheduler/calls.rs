@@ -82,8 +82,15 @@ impl Scheduler {
             } else if self.injected_calls_wait {
                 Entrance::Waiting
             } else {
+                // Later reservations are in already, and may have filled the half that keys may use.
                 debug_assert!(
-                    self.queue.has_room_for(task.header.demand(), 0),
+                    self.queue.has_room_for(
+                        Demand {
+                            key: None,
+                            ..task.header.demand()
+                        },
+                        0
+                    ),
                     "credits are kept"
                 );
                 Entrance::Admitted

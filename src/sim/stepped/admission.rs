@@ -47,3 +47,18 @@ fn a_call_behind_its_key_does_not_pass_a_waiter_for_bytes() {
     sim.drain();
     assert_eq!(sim.stats().completed, 3);
 }
+
+#[test]
+fn a_reservation_may_follow_a_serial_call_that_took_the_last_of_its_half() {
+    let mut sim = Stepper::with_limits(1, 1, 3);
+    let demand = Demand {
+        key: Some(1),
+        ..Demand::default()
+    };
+    call(&mut sim, Kind::Bounded, demand);
+    sim.pass(0);
+    for kind in [Kind::Bounded, Kind::Reserve] {
+        assert_eq!(call(&mut sim, kind, demand), Admission::Admitted);
+    }
+    assert_eq!((sim.stats().queued, sim.stats().reserved), (1, 1));
+}
