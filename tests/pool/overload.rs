@@ -1,4 +1,4 @@
-//! `WhenFull`.
+//! `WhenFull` and `max_wait`.
 
 use crate::support::*;
 use spawn_bounded::{TaskError, WhenFull};
@@ -80,4 +80,24 @@ async fn drop_oldest_rejects_the_newcomer_when_displacing_would_not_admit_it() {
     pool.reconfigure(|config| config.queue_capacity = 0)
         .unwrap();
     assert!(is_rejected().await && !queued.is_finished());
+}
+
+#[apply(guarded)]
+async fn a_reservation_that_max_wait_holds_back_holds_no_other_tenant() {
+    let builder = limits(2, 8).tenant_share(0.5).max_wait(MS);
+    let (pool, gate) = (builder.build().unwrap(), Gate::default());
+    let of = |tenant: &str| pool.task().tenant(tenant);
+    let slow = || of("flood").spawn_blocking(|| std::thread::sleep(20 * MS));
+    slow().await.unwrap();
+    let blocker = of("flood").spawn_blocking(gate.task());
+    gate.arrived.reaches(1);
+    let backlog = [blocker, slow(), slow()];
+
+    let held_back = pending(of("flood").reserve());
+    let permit = of("other").reserve().await.unwrap();
+    permit.spawn(|| ()).await.unwrap();
+    let held_back = pending(held_back);
+    gate.open();
+    join_all(backlog).await;
+    drop(held_back.await.unwrap());
 }

@@ -132,8 +132,20 @@ impl Queue {
         may_take.then_some(id)
     }
 
-    pub(crate) fn first_postponed(&self) -> Option<NodeId> {
-        self.postponed.first(&self.nodes)
+    #[inline]
+    pub(crate) fn has_postponed(&self) -> bool {
+        !self.postponed.is_empty()
+    }
+
+    /// Whether a claim of the call's own priority and tenant is postponed.
+    pub(crate) fn has_postponed_before(&self, demand: Demand) -> bool {
+        let flow = self.flow_for(demand);
+        flow.is_some_and(|flow| self.postponed.has(flow))
+    }
+
+    /// The first postponed claims of the few flows that have waited longest.
+    pub(crate) fn next_postponed(&self) -> impl Iterator<Item = NodeId> {
+        self.postponed.firsts().take(MEMORY as usize)
     }
 
     /// The task that must start before this one can: itself, or its key's next task. `None` while

@@ -73,7 +73,16 @@ impl Queue {
         self.sites.backlog(site).len()
     }
 
-    fn flow_for(&self, demand: Demand) -> Option<FlowId> {
+    /// How many reserved permits will bring tasks that start before that of a new claim. Each other
+    /// tenant gets as many turns as the claim's own tenant needs.
+    pub(crate) fn reserved_before(&self, demand: Demand) -> usize {
+        let own = self.tenants.find(demand.tenant);
+        let needed = own.map_or(0, |own| self.tenants[own].permits()) + 1;
+        self.reserved()
+            .min(needed.saturating_mul(self.tenants.len() + 1))
+    }
+
+    pub(super) fn flow_for(&self, demand: Demand) -> Option<FlowId> {
         let (priority, tenant) = (demand.priority, self.tenants.find(demand.tenant)?);
         Some(FlowId { priority, tenant })
     }

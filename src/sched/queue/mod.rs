@@ -10,6 +10,7 @@ mod forecast;
 mod keys;
 mod ledger;
 mod node;
+mod postponed;
 mod run_queue;
 mod site_index;
 mod tenant;
@@ -80,7 +81,7 @@ pub(crate) struct Queue {
     behind_keys: List,
     /// Keys' next tasks that must be admitted even above the limit.
     overtaken: Vec<NodeKey>,
-    postponed: List,
+    postponed: postponed::Postponed,
     abandoned: abandoned::Abandoned,
 }
 
@@ -104,7 +105,7 @@ impl Queue {
             keys: keys::Keys::default(),
             behind_keys: List::default(),
             overtaken: Vec::new(),
-            postponed: List::default(),
+            postponed: postponed::Postponed::default(),
             abandoned: abandoned::Abandoned::default(),
         };
         queue.reconfigure(config, true);
@@ -338,7 +339,7 @@ impl Queue {
             }
             Position::BehindKey if node.has_permit() => {}
             Position::BehindKey => self.behind_keys.push_back(&mut self.nodes, id),
-            Position::Postponed => self.postponed.push_back(&mut self.nodes, id),
+            Position::Postponed => self.postponed.push(&mut self.nodes, id),
         }
     }
 
@@ -548,8 +549,8 @@ impl Queue {
             .map(|id| self.tenants.flow(id));
         let lists = flows.flat_map(|flow| [flow.admitted(), flow.waiting()]);
         let firsts = lists
-            .chain([&self.postponed])
-            .filter_map(|list| list.first(&self.nodes));
+            .filter_map(|list| list.first(&self.nodes))
+            .chain(self.postponed.firsts().next());
         let candidates = firsts.chain(self.keys.oldest_of_each(&self.nodes));
         candidates.map(|id| self.nodes[id].header().joined).min()
     }

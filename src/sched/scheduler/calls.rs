@@ -208,10 +208,12 @@ impl Scheduler {
 
     fn would_wait_too_long(&self, call: &Header, now: Instant) -> bool {
         let is_exempt = matches!(call.kind, Kind::Blocking | Kind::Permitted | Kind::Adapted);
-        let is_behind_others = !call.kind.may_be_shed() && self.queue.first_postponed().is_some();
+        let is_behind_others =
+            || !call.kind.may_be_shed() && self.queue.has_postponed_before(call.demand());
         let max_wait = self.config.max_wait.filter(|_| !is_exempt);
-        max_wait
-            .is_some_and(|max_wait| is_behind_others || self.forecast(call, now) > nanos(max_wait))
+        max_wait.is_some_and(|max_wait| {
+            is_behind_others() || self.forecast(call, now) > nanos(max_wait)
+        })
     }
 
     /// How long a call would wait for its start.
@@ -231,7 +233,7 @@ impl Scheduler {
         let claims = if call.kind.is_task() {
             0
         } else {
-            self.queue.reserved() as u64
+            self.queue.reserved_before(call.demand()) as u64
         };
         let reserved = claims.saturating_mul(self.limit.longest_cost()) / self.limit.cpus() as u64;
         queued.saturating_add(running).saturating_add(reserved)
@@ -283,13 +285,20 @@ impl Scheduler {
         if let Some(passer) = self.waiter_that_would_start(now) {
             return Some(passer);
         }
-        if let Some(claim) = self.queue.first_postponed() {
-            let max_wait = self.config.max_wait.map_or(Nanos::MAX, nanos);
+        if self.queue.has_postponed() {
+            self.resume_postponed(now);
+        }
+        self.queue.next_waiter()
+    }
+
+    /// Lets the next claim of each flow wait for a permit, if its forecast is now under `max_wait`.
+    fn resume_postponed(&mut self, now: Instant) {
+        let max_wait = self.config.max_wait.map_or(Nanos::MAX, nanos);
+        for claim in self.queue.next_postponed().collect::<Vec<_>>() {
             if self.forecast(self.queue.node(claim).header(), now) <= max_wait {
                 self.queue.resume(claim);
             }
         }
-        self.queue.next_waiter()
     }
 
     /// Gives a waiter a permit. A tower service gets only an offer, unless this `is_loan`.
