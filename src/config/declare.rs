@@ -48,10 +48,10 @@ macro_rules! settings {
             }
 
             #[cfg(feature = "serde")]
-            fn write<M: serde::ser::SerializeMap>(
+            fn write<E: stored::Entries>(
                 &self,
-                writer: &mut stored::Writer<M>,
-            ) -> Result<(), M::Error> {
+                writer: &mut stored::Writer<E>,
+            ) -> Result<(), E::Error> {
                 $(writer.write(stringify!($name), self.$name)?;)+
                 Ok(())
             }
@@ -68,6 +68,9 @@ macro_rules! settings {
         }
 
         const KEYS: &[&str] = &[$(stringify!($name),)+];
+
+        #[cfg(feature = "serde")]
+        const SHAPES: &[stored::Shape] = &[$(<$type as stored::Stored>::SHAPE,)+];
 
         const SETTINGS: &[Setting] = &[$(Setting::new(stringify!($name), |patch, text| {
             $parser(text).map(|value| patch.$name = Some(value))

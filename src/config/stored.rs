@@ -1,10 +1,12 @@
 //! The stored form. Whatever a format calls a value, it becomes text for that setting's parser.
 
-use super::{Config, ConfigPatch, Growth, KEYS, SETTINGS, Setting, WhenAbandoned, WhenFull, parse};
+use super::{Config, ConfigPatch, Growth, WhenAbandoned, WhenFull};
+use super::{KEYS, SETTINGS, SHAPES, Setting, parse};
 use crate::error::ConfigError;
 use serde::de::{self, DeserializeSeed, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
-use serde::ser::SerializeMap;
+use serde::ser::{SerializeMap, SerializeStruct};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::convert::Infallible;
 use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -30,15 +32,36 @@ static USUAL_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
         .collect()
 });
 
+/// How to ask a format for a value. Asked for any value, RON leaves out the name of an enum's variant.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    Any,
+    /// Every variant is a bare name, so the format can be asked for one.
+    Name,
+    /// It may be a name, a number or a table. Its variants differ even without their names.
+    Growth,
+}
+
+impl Shape {
+    fn of(setting: &Setting) -> Self {
+        let index = KEYS.iter().position(|&key| key == setting.key());
+        SHAPES[index.expect("every setting has a key")]
+    }
+}
+
 /// A setting's value, as it is written.
 pub(super) trait Stored: Copy {
+    const SHAPE: Shape = Shape::Any;
+
     /// `None` for an optional setting that is unset.
     fn stored(self) -> Option<impl Serialize>;
 }
 
 macro_rules! stored_as_it_is {
-    ($($type:ty),+) => {$(
+    ($shape:ident: $($type:ty),+) => {$(
         impl Stored for $type {
+            const SHAPE: Shape = Shape::$shape;
+
             fn stored(self) -> Option<impl Serialize> {
                 Some(self)
             }
@@ -46,7 +69,9 @@ macro_rules! stored_as_it_is {
     )+};
 }
 
-stored_as_it_is!(bool, usize, f64, Growth, WhenAbandoned, WhenFull);
+stored_as_it_is!(Any: bool, usize, f64);
+stored_as_it_is!(Name: WhenAbandoned, WhenFull);
+stored_as_it_is!(Growth: Growth);
 
 impl Stored for Duration {
     fn stored(self) -> Option<impl Serialize> {
@@ -60,31 +85,83 @@ impl<T: Stored> Stored for Option<T> {
     }
 }
 
-pub(super) struct Writer<M> {
-    map: M,
+/// Takes the settings one by one.
+pub(super) trait Entries {
+    type Error;
+
+    fn add(&mut self, key: &'static str, value: impl Serialize) -> Result<(), Self::Error>;
+}
+
+struct Count(usize);
+struct AsStruct<S>(S);
+struct AsMap<M>(M);
+
+impl Entries for Count {
+    type Error = Infallible;
+
+    fn add(&mut self, _: &'static str, _: impl Serialize) -> Result<(), Infallible> {
+        self.0 += 1;
+        Ok(())
+    }
+}
+
+impl<S: SerializeStruct> Entries for AsStruct<S> {
+    type Error = S::Error;
+
+    fn add(&mut self, key: &'static str, value: impl Serialize) -> Result<(), S::Error> {
+        self.0.serialize_field(key, &value)
+    }
+}
+
+impl<M: SerializeMap> Entries for AsMap<M> {
+    type Error = M::Error;
+
+    fn add(&mut self, key: &'static str, value: impl Serialize) -> Result<(), M::Error> {
+        self.0.serialize_entry(key, &value)
+    }
+}
+
+pub(super) struct Writer<E> {
+    entries: E,
     /// What stands for an unset setting. A `Config` leaves the key out; a patch cannot.
     unset: Option<&'static str>,
 }
 
-impl<M: SerializeMap> Writer<M> {
-    pub(super) fn write(&mut self, key: &str, named: Option<impl Stored>) -> Result<(), M::Error> {
+impl<E: Entries> Writer<E> {
+    fn fill(entries: E, patch: &ConfigPatch, unset: Option<&'static str>) -> Result<E, E::Error> {
+        let mut writer = Self { entries, unset };
+        patch.write(&mut writer)?;
+        Ok(writer.entries)
+    }
+
+    pub(super) fn write(
+        &mut self,
+        key: &'static str,
+        named: Option<impl Stored>,
+    ) -> Result<(), E::Error> {
         match (named.map(Stored::stored), self.unset) {
-            (Some(Some(value)), _) => self.map.serialize_entry(key, &value),
-            (Some(None), Some(unset)) => self.map.serialize_entry(key, unset),
+            (Some(Some(value)), _) => self.entries.add(key, value),
+            (Some(None), Some(unset)) => self.entries.add(key, unset),
             _ => Ok(()),
         }
     }
 }
 
+/// RON reads a struct only from a struct. A binary format gets a map, since it may write a struct
+/// with no keys, and some settings are left out.
 fn serialize<S: Serializer>(
     patch: &ConfigPatch,
     unset: Option<&'static str>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    let map = serializer.serialize_map(None)?;
-    let mut writer = Writer { map, unset };
-    patch.write(&mut writer)?;
-    writer.map.end()
+    let Ok(Count(count)) = Writer::fill(Count(0), patch, unset);
+    if serializer.is_human_readable() {
+        let fields = AsStruct(serializer.serialize_struct("Config", count)?);
+        Writer::fill(fields, patch, unset)?.0.end()
+    } else {
+        let entries = AsMap(serializer.serialize_map(Some(count))?);
+        Writer::fill(entries, patch, unset)?.0.end()
+    }
 }
 
 impl Serialize for Config {
@@ -117,7 +194,7 @@ macro_rules! deserialize_with {
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let key = stringify!($parser);
-                let text = Text::of(key).deserialize(deserializer)?;
+                let text = Text::of(key, Self::SHAPE).deserialize(deserializer)?;
                 let parsed = parse::$parser(parse::unquoted(&text));
                 parsed.map_err(|why| de::Error::custom(ConfigError::invalid(key, &text, why)))
             }
@@ -172,7 +249,7 @@ impl<'de> DeserializeSeed<'de> for Key {
     type Value = (&'static Setting, String);
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        let label = String::deserialize(deserializer)?;
+        let label = Text::of("a key", Shape::Name).deserialize(deserializer)?;
         Ok((Setting::named(&label).map_err(de::Error::custom)?, label))
     }
 }
@@ -185,7 +262,7 @@ impl<'de> DeserializeSeed<'de> for Value<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         let Self(setting, label, patch) = self;
-        let text = Text::of(label).deserialize(deserializer)?;
+        let text = Text::of(label, Shape::of(setting)).deserialize(deserializer)?;
         setting.set(patch, label, &text).map_err(de::Error::custom)
     }
 }
@@ -194,13 +271,18 @@ impl<'de> DeserializeSeed<'de> for Value<'_> {
 #[derive(Clone, Copy)]
 struct Text<'a> {
     label: &'a str,
+    shape: Shape,
 }
 
 impl<'a> Text<'a> {
     const NULL: &'static str = "null";
 
-    fn of(label: &'a str) -> Self {
-        Self { label }
+    fn of(label: &'a str, shape: Shape) -> Self {
+        Self { label, shape }
+    }
+
+    fn content(self) -> Self {
+        Self::of(self.label, Shape::Any)
     }
 
     fn variant(name: String, content: &str) -> String {
@@ -215,7 +297,10 @@ impl<'de> DeserializeSeed<'de> for Text<'_> {
     type Value = String;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<String, D::Error> {
-        deserializer.deserialize_any(self)
+        match self.shape {
+            Shape::Name => deserializer.deserialize_identifier(self),
+            Shape::Any | Shape::Growth => deserializer.deserialize_any(self),
+        }
     }
 }
 
@@ -244,8 +329,25 @@ impl<'de> Visitor<'de> for Text<'_> {
         Ok(text.to_owned())
     }
 
+    /// RON gives `adaptive` as a unit.
     fn visit_unit<E>(self) -> Result<String, E> {
-        Ok(Self::NULL.to_owned())
+        let is_growth = self.shape == Shape::Growth;
+        Ok(if is_growth { "adaptive" } else { Self::NULL }.to_owned())
+    }
+
+    /// RON gives `threshold(0.3)` as a list of one.
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<String, A::Error> {
+        let invalid = || de::Error::invalid_type(de::Unexpected::Seq, &self);
+        if self.shape != Shape::Growth {
+            return Err(invalid());
+        }
+        let share = list
+            .next_element_seed(self.content())?
+            .ok_or_else(invalid)?;
+        match list.next_element::<de::IgnoredAny>()? {
+            None => Ok(share),
+            Some(_) => Err(invalid()),
+        }
     }
 
     fn visit_none<E: de::Error>(self) -> Result<String, E> {
@@ -261,7 +363,7 @@ impl<'de> Visitor<'de> for Text<'_> {
         let Some(name) = map.next_key::<String>()? else {
             return Ok(String::new());
         };
-        let content = map.next_value_seed(self)?;
+        let content = map.next_value_seed(self.content())?;
         match map.next_key::<de::IgnoredAny>()? {
             None => Ok(Self::variant(name, &content)),
             Some(_) => Err(de::Error::invalid_type(de::Unexpected::Map, &self)),
@@ -271,6 +373,7 @@ impl<'de> Visitor<'de> for Text<'_> {
     /// YAML writes a variant as a tag: `!threshold 0.3`.
     fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<String, A::Error> {
         let (name, content) = tagged.variant::<String>()?;
-        Ok(Self::variant(name, &content.newtype_variant_seed(self)?))
+        let content = content.newtype_variant_seed(self.content())?;
+        Ok(Self::variant(name, &content))
     }
 }

@@ -1,4 +1,4 @@
-//! Settings through YAML, MessagePack and the `config` crate.
+//! Settings through YAML, RON, MessagePack, CBOR and the `config` crate.
 
 use config::{Environment, File, FileFormat};
 use serde::Deserialize;
@@ -16,6 +16,19 @@ when_full: drop_oldest
 ";
 const STORED_MESSAGE_PACK: &[u8] =
     b"\x97\x02\x08\x64\xa61m 30s\xc3\x81\xa9threshold\xcb\x3f\xd0\0\0\0\0\0\0\xabdrop_oldest";
+const STORED_CBOR: &[u8] = b"\xa7lcore_threads\x02kmax_threads\x08nqueue_capacity\x18d\
+jkeep_alivef1m 30slcore_timeout\xf5fgrowth\xa1ithreshold\xf94\x00iwhen_fullkdrop_oldest";
+const STORED_RON: &str = r#"Config(
+    core_threads: Some(2),
+    max_threads: 8,
+    queue_capacity: 100,
+    keep_alive: "1m 30s",
+    core_timeout: true,
+    growth: threshold(0.25),
+    when_full: drop_oldest,
+)"#;
+/// What it wrote for the defaults.
+const STORED_DEFAULT_RON: &str = r#"(max_threads:512,queue_capacity:1024,keep_alive:"10s",core_timeout:false,growth:adaptive,when_full:wait)"#;
 
 fn first_stored() -> Config {
     Config {
@@ -101,6 +114,25 @@ fn what_the_first_release_stored_opens_whole() {
         rmp_serde::from_slice::<Config>(STORED_MESSAGE_PACK).unwrap(),
         first_stored()
     );
+    assert_eq!(
+        ciborium::from_reader::<Config, _>(STORED_CBOR).unwrap(),
+        first_stored()
+    );
+    assert_eq!(ron::from_str(STORED_RON), Ok(first_stored()));
+    assert_eq!(ron::from_str(STORED_DEFAULT_RON), Ok(Config::default()));
+}
+
+#[test]
+fn the_enums_can_be_fields_of_the_users_own_settings() {
+    let stored = "(threshold(0.25), adaptive, drop_oldest)";
+    let expected = (
+        Growth::Threshold(0.25),
+        Growth::Adaptive,
+        WhenFull::DropOldest,
+    );
+    assert_eq!(ron::from_str(stored), Ok(expected));
+    let error = ron::from_str::<Config>("(when_full: drop_newest)").unwrap_err();
+    assert!(error.to_string().contains("when_full"), "{error}");
 }
 
 #[test]
@@ -110,6 +142,13 @@ fn each_format_reads_what_it_wrote() {
         assert_eq!(serde_norway::from_str::<Config>(&yaml).unwrap(), config);
         let packed = rmp_serde::to_vec(&config).unwrap();
         assert_eq!(rmp_serde::from_slice::<Config>(&packed).unwrap(), config);
+        let mut cbor = Vec::new();
+        ciborium::into_writer(&config, &mut cbor).unwrap();
+        assert_eq!(ciborium::from_reader::<Config, _>(&*cbor).unwrap(), config);
+        let text = ron::to_string(&config).unwrap();
+        assert_eq!(ron::from_str::<Config>(&text).unwrap(), config);
+        let patch = ConfigPatch::from(config.clone());
+        assert_eq!(ron::from_str(&ron::to_string(&patch).unwrap()), Ok(patch));
         let layered = config::Config::try_from(&config).unwrap();
         assert_eq!(layered.try_deserialize::<Config>().unwrap(), config);
     }
