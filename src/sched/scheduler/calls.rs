@@ -132,7 +132,7 @@ impl Scheduler {
         }
         let (bytes, may_run_alone) = (
             call.bytes(),
-            matches!(call.kind, Kind::Blocking | Kind::Permitted),
+            matches!(call.kind, Kind::Blocking | Kind::Permitted | Kind::Adapted),
         );
         match self.config.max_bytes {
             Some(max_bytes) if bytes > max_bytes && !may_run_alone => {
