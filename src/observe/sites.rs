@@ -1,5 +1,7 @@
 //! Who uses a pool: its counts and times by site.
 
+#[cfg(feature = "serde")]
+use super::stats::seconds;
 use crate::task::Site;
 use std::fmt;
 use std::ops::Deref;
@@ -44,6 +46,10 @@ pub struct SiteStats {
     /// Its tasks that wait for a permit.
     pub waiting: usize,
     /// The age of its oldest task that is queued or waiting.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "oldest_wait_seconds", serialize_with = "seconds")
+    )]
     pub oldest_wait: Duration,
     /// Its tasks that ran and returned.
     pub completed: u64,
@@ -56,12 +62,28 @@ pub struct SiteStats {
     /// Its calls that were refused or displaced.
     pub rejected: u64,
     /// The mean time from a call to its start, or to its expiry.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "mean_wait_seconds", serialize_with = "seconds")
+    )]
     pub mean_wait: Duration,
     /// The longest such time.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "max_wait_seconds", serialize_with = "seconds")
+    )]
     pub max_wait: Duration,
     /// The mean time that a task held its thread.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "mean_run_time_seconds", serialize_with = "seconds")
+    )]
     pub mean_run_time: Duration,
     /// The longest such time.
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "max_run_time_seconds", serialize_with = "seconds")
+    )]
     pub max_run_time: Duration,
 }
 
