@@ -65,7 +65,7 @@ declare::settings! {
         /// The bound as a time. A call that is forecast to wait longer for its start is refused at
         /// once, and a `spawn_bounded` task that waits longer all the same is
         /// [`Expired`](crate::TaskError::Expired). A call that can start now is never refused.
-        /// `spawn_blocking` is exempt, and `reserve` and the stream adapters wait. Default: none.
+        /// `spawn_blocking` is exempt; `reserve`, `map` and a tower service wait. Default: none.
         max_wait: Option<Duration> = None => parse::time_limit,
         /// The most bytes admitted at once. A task declares its size with `pool.task().bytes(..)`,
         /// which counts from its admission to its end. Default: none.
@@ -179,8 +179,8 @@ pub enum Growth {
 
 /// What a new `spawn_bounded` or `submit` call meets when no permit is free.
 ///
-/// No other call is affected: `spawn_blocking`, `reserve` and the adapters wait, and the `try_`
-/// calls are refused.
+/// [`Pool::stream`](crate::Pool::stream) counts as `spawn_bounded`. No other call is affected:
+/// `spawn_blocking`, `reserve`, `map` and a tower service wait, and the `try_` calls are refused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
@@ -192,7 +192,7 @@ pub enum WhenFull {
     /// It is turned away.
     Reject,
     /// It takes the permit of the oldest queued task, which resolves as displaced. Tasks from
-    /// `spawn_blocking`, a permit or an adapter are spared. If displacing a task would not get the
+    /// `spawn_blocking`, a permit or `map` are spared. If displacing a task would not get the
     /// newcomer a permit, the newcomer is turned away.
     DropOldest,
 }

@@ -21,7 +21,8 @@ const DEFAULT_CAPACITY: u64 = 256;
 impl Pool {
     /// Runs `producer` on the pool, and gives what it sends as a stream with a bounded buffer.
     ///
-    /// The task is submitted at this call, as by [`spawn_bounded`](Self::spawn_bounded). A send
+    /// The task is submitted at this call, as by [`spawn_bounded`](Self::spawn_bounded), so an
+    /// overloaded pool sheds it like any other request, by `when_full` or `max_wait`. A send
     /// fails, and so frees the worker, when the stream is dropped, when the task is
     /// [cancelled](crate::is_cancelled), or when the reader [stalls](StreamSender::set_stall_limit).
     /// A stream that is incomplete for any reason ends with a [`StreamError`].
