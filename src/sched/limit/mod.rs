@@ -384,6 +384,13 @@ impl ConcurrencyLimit {
             },
         };
         profile.note_measurement(measured, context);
+        let had_little_cpu = (thread.cpu as f64) < sampler::STARVED * ran as f64;
+        if !thread.may_have_slept
+            && thread.cpu >= SHORT_TASK
+            && (had_little_cpu || task.class == Class::Blocked)
+        {
+            profile.note_starved(now);
+        }
 
         let own_load = siblings as f64 * thread.cpu as f64 / ran.max(1) as f64;
         let unexplained = meter.busy() - known_load - own_load;

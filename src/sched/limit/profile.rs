@@ -55,6 +55,8 @@ pub(super) struct Profile {
     confirmed_at: Instant,
     /// The most CPU time that a task which is still running has been seen to use.
     seen_cpu: Nanos,
+    /// Until then, its tasks are known to wait long for a CPU, as they do beside busy processes.
+    starved_until: Instant,
     delegation: Delegation,
 }
 
@@ -129,6 +131,19 @@ impl Profile {
         match self.blocked_streak {
             0 => self.seen_cpu.max(self.cpu as Nanos),
             _ => 0,
+        }
+    }
+
+    /// Whether a running task whose clock stands still is more likely to wait for a CPU than to sleep.
+    pub(super) fn is_starved(&self, now: Instant) -> bool {
+        now < self.starved_until && !(self.sleeps && self.nature == Nature::Light)
+    }
+
+    /// A task that computes has had little of a CPU, or was even taken to be blocked.
+    pub(super) fn note_starved(&mut self, now: Instant) {
+        self.starved_until = now + STALE;
+        if self.is_starved(now) {
+            self.blocked_streak = 0;
         }
     }
 

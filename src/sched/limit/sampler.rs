@@ -14,6 +14,9 @@ use crate::sys::time::{Instant, Nanos};
 /// A task that uses less of a CPU than this only polls, unless the CPUs are full.
 const IDLE: f64 = 1.0 / (2 * MEMORY) as f64;
 
+/// A computation that gets less of a CPU than this is starved.
+pub(super) const STARVED: f64 = 2.0 / MEMORY as f64;
+
 /// What samples have shown of a running task.
 #[derive(Default)]
 pub(super) struct Progress {
@@ -102,6 +105,7 @@ impl ConcurrencyLimit {
             _ if !self.context.clocks.reads_other_threads => Instant::NEVER,
             _ if at == Instant::LONG_AGO => task.started + WAKE_LATENCY,
             Class::Blocked => at + METER_PERIOD,
+            _ if self.profile(task.site).is_starved(at) => at + PATIENCE,
             // A task that computes may have to wait for a CPU, so it gets the benefit of the doubt.
             _ => {
                 let cpu = used.max(self.profile(task.site).expected_cpu());
@@ -213,12 +217,17 @@ impl ConcurrencyLimit {
         } else {
             cpu.saturating_sub(before)
         };
-        if at != Instant::LONG_AGO && step as f64 <= idle * (sample.began - at) as f64 {
+        let profile = self.profiles[task.site].get_or_insert_default();
+        let share = step as f64 / (sample.began - at).max(1) as f64;
+        let idle = if profile.is_starved(at) { 0.0 } else { idle };
+        if at != Instant::LONG_AGO && share <= idle {
             return false;
         }
         let (at, used) = (sample.ended, used + step);
         task.progress = Progress { cpu, at, used };
-        let profile = self.profiles[task.site].get_or_insert_default();
+        if step >= SHORT_TASK && share > IDLE && (share < STARVED || task.class == Class::Blocked) {
+            profile.note_starved(at);
+        }
         if task.class != Class::Long && used >= profile.usual_cpu() {
             self.loads.reclassify(task, Class::Long);
         }
