@@ -189,7 +189,8 @@ impl Contract {
         let is_insider = caller.is_worker || kind == Kind::Permitted;
         let is_open = self.state == State::Running || (self.state == State::Draining && is_insider);
         let (bytes, max_bytes) = (demand.bytes, self.max_bytes());
-        let is_too_large = bytes > max_bytes && !matches!(kind, Kind::Blocking | Kind::Permitted);
+        let is_too_large =
+            bytes > max_bytes && !matches!(kind, Kind::Blocking | Kind::Permitted | Kind::Adapted);
         let waits = match kind.rules().no_room {
             NoRoom::Policy => config.when_full == WhenFull::Wait,
             no_room => no_room == NoRoom::Wait,
