@@ -252,7 +252,7 @@ impl ConcurrencyLimit {
         let long = self.loads.long();
         match profile.nature() {
             Nature::Heavy => profile.running() == 0 && long < self.long_cap(2, 0),
-            Nature::Unknown => profile.running() == 0 && long < self.long_cap(2, 2),
+            Nature::Unknown => profile.has_only_blocked_tasks() && long < self.long_cap(2, 2),
             Nature::Light => {
                 let is_small = match profile.running() as Weight {
                     // A site that is being served anyway would only add a worker to a fast queue.

@@ -71,6 +71,12 @@ impl Profile {
         self.last_start
     }
 
+    /// Whether each of its running tasks, if it has any, has been seen blocked.
+    #[inline]
+    pub(super) fn has_only_blocked_tasks(&self) -> bool {
+        self.running <= self.blocked_streak
+    }
+
     /// Running tasks that block overrule what the ended ones did. One alone may be a mistake.
     #[inline]
     pub(super) fn nature(&self) -> Nature {
