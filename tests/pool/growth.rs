@@ -70,20 +70,6 @@ async fn tasks_that_spin_for_a_later_task_finish() {
     assert_eq!(join_all((0..tasks).map(task)).await.len(), tasks);
 }
 
-#[cfg(target_os = "linux")]
-#[apply(guarded)]
-async fn computing_tasks_do_not_draw_a_thread_each() {
-    if passed_alone(&[]) {
-        return;
-    }
-    let pool = Pool::builder().build().unwrap();
-    let cpus = pool.config().effective_core_threads();
-    let compute = || (0..100_000u64).map(std::hint::black_box).sum::<u64>();
-    join_all((0..200 * cpus).map(|_| pool.spawn_bounded(compute))).await;
-    // Loose, since a busy machine makes threads wait in the kernel. Exact in the simulation.
-    assert!(pool.stats().peak_threads <= 10 * cpus, "{:?}", pool.stats());
-}
-
 #[apply(guarded)]
 fn a_threshold_decides_when_to_go_above_core() {
     for (share, queued) in [(0.0, 0), (0.5, 5), (1.0, 10)] {

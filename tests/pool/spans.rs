@@ -215,3 +215,24 @@ fn a_global_subscribers_span_is_released_once_however_the_task_ends() {
     block_on(awaited).unwrap();
     assert_eq!(closed(), 5);
 }
+
+#[apply(guarded)]
+fn the_span_shows_the_tasks_options_but_not_the_text_of_its_keys() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let (pool, written) = (pool(1, 0), Written::default());
+    dispatcher::set_global_default(written.subscriber(Level::DEBUG)).unwrap();
+    let options = pool.task().priority(spawn_bounded::Priority::High);
+    let options = options.tenant("secret").serial("secret").bytes(123);
+    for way in crate::ways::Way::ALL {
+        block_on(way.call(options.clone(), || ())).unwrap();
+    }
+    block_on(pool.spawn_bounded(|| ())).unwrap();
+    let count = |part: &str| written.lines_with(part).len();
+    let fields = ["priority=\"high\"", "tenant=", "serial=", "bytes=123"];
+    assert_eq!(
+        (fields.map(count), count("close"), count("secret")),
+        ([10; 4], 11, 0)
+    );
+}

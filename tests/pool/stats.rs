@@ -125,3 +125,49 @@ async fn a_difference_holds_the_recent_totals_and_the_later_levels() {
         recent.run_time.max().as_secs_f64()
     );
 }
+
+#[apply(guarded)]
+async fn shedding_and_a_stuck_queue_show_at_once() {
+    let pool = pool(1, 0);
+    let _gate = Gate::holding(&pool, 1);
+    assert!((0..100).all(|_| pool.try_reserve().is_err()));
+    let expiring = (0..70).map(|_| pool.task().start_within(5 * MS).spawn_bounded(|| ()));
+    futures::future::join_all(expiring).await;
+    let stats = pool.stats();
+    assert_eq!(
+        [stats.rejected, stats.expired, stats.cancelled],
+        [100, 70, 70]
+    );
+    assert!(stats.admission_wait.max() >= 5 * MS && stats.oldest_wait.is_zero());
+
+    let options = [
+        pool.task(),
+        pool.task().tenant("acme"),
+        pool.task().serial("key"),
+    ];
+    for options in options {
+        let _waiter = options.abort_on_drop().spawn_bounded(|| ());
+        linger();
+        assert!(pool.stats().oldest_wait >= 30 * MS);
+    }
+}
+
+#[apply(guarded)]
+async fn run_time_leaves_out_the_destructor_of_the_last_tasks_result() {
+    let (pool, stuck) = (pool(1, 10), Gate::default());
+    let (gate, result) = (Gate::holding(&pool, 1), OnDrop(stuck.task()));
+    drop(pool.spawn_blocking(|| result));
+    let (next, line) = (pool.spawn_bounded(|| ()), line!());
+    gate.open();
+    stuck.arrived.reaches(1);
+    let start = std::time::Instant::now();
+    std::thread::sleep(SECOND);
+    let stuck_for = start.elapsed();
+    stuck.open();
+    next.await.unwrap();
+    let site = pool
+        .sites()
+        .into_iter()
+        .find(|site| site.location.line() == line);
+    assert!(site.unwrap().max_run_time < stuck_for);
+}

@@ -279,3 +279,76 @@ pub async fn warm_up(pool: &Pool) {
         join_all((0..100).map(|_| pool.spawn_blocking(|| ()))).await;
     }
 }
+
+pub const SECOND: Duration = Duration::from_secs(1);
+
+/// The CPUs that a pool counts.
+pub fn cpus() -> usize {
+    let unlimited = spawn_bounded::Config::default();
+    unlimited.effective_core_threads()
+}
+
+/// Gives a call's first poll an empty coop budget.
+pub async fn poll_without_budget<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
+    let poll = std::future::poll_fn(|cx| {
+        while let Poll::Ready(unit) = tokio::task::coop::poll_proceed(cx) {
+            unit.made_progress();
+        }
+        Poll::Ready(Pin::new(&mut *future).poll(cx))
+    });
+    let polled = poll.await;
+    tokio::task::yield_now().await;
+    polled
+}
+
+/// Counts what is in progress, and keeps the highest count.
+#[derive(Clone, Default)]
+pub struct Peak(Arc<[AtomicUsize; 2]>);
+
+impl Peak {
+    /// Adds `amount` until the guard is dropped.
+    pub fn enter(&self, amount: usize) -> OnDrop<impl FnMut() + use<>> {
+        let counts = Arc::clone(&self.0);
+        counts[1].fetch_max(counts[0].fetch_add(amount, SeqCst) + amount, SeqCst);
+        OnDrop(move || {
+            counts[0].fetch_sub(amount, SeqCst);
+        })
+    }
+
+    pub fn now(&self) -> usize {
+        self.0[0].load(SeqCst)
+    }
+
+    pub fn highest(&self) -> usize {
+        self.0[1].load(SeqCst)
+    }
+}
+
+/// A gate at which tasks compute instead of sleeping. It opens when it is dropped.
+#[derive(Default)]
+pub struct BusyGate {
+    opened: Counter,
+    pub arrived: Counter,
+}
+
+impl BusyGate {
+    pub fn task(&self) -> impl Fn() + Clone + Send + Sync + use<> {
+        let (opened, arrived) = (self.opened.clone(), self.arrived.clone());
+        move || {
+            arrived.add();
+            while opened.get() == 0 {
+                std::hint::spin_loop();
+            }
+        }
+    }
+
+    pub fn open(&self) {
+        self.opened.add();
+    }
+}
+
+impl Drop for BusyGate {
+    fn drop(&mut self) {
+        self.open();
+    }
+}

@@ -137,3 +137,37 @@ fn a_reservation_on_an_idle_pool_shows() {
     let line = "spawn_bounded_reserved_permits{pool=\"pool\"} 1";
     until(|| recorder.render().contains(line));
 }
+
+#[apply(guarded)]
+async fn the_gauges_are_true_after_a_burst_and_after_a_change_to_an_idle_pool() {
+    if passed_alone(&[]) {
+        return;
+    }
+    let recorder = PrometheusBuilder::new().install_recorder().unwrap();
+    let pool = limits(50, 0)
+        .core_threads(2)
+        .keep_alive(300 * MS)
+        .build()
+        .unwrap();
+    let shows = |series: &str, value: u32| {
+        let line = format!("spawn_bounded_{series}{{pool=\"pool\"}} {value}");
+        until(|| recorder.render().lines().any(|shown| shown == line));
+    };
+    let burst = Gate::holding(&pool, 50);
+    let options = pool.task().tenant("secret").serial("secret").bytes(7);
+    drop(pending(options.spawn_bounded(|| ())));
+    for (series, value) in [
+        ("threads", 50),
+        ("tenants", 1),
+        ("serial_keys", 1),
+        ("abandoned_tasks", 1),
+    ] {
+        shows(series, value);
+    }
+    assert!(!recorder.render().contains("secret"));
+    drop(burst);
+    shows("threads", 2);
+    std::thread::sleep(500 * MS);
+    pool.reconfigure(|config| config.max_threads = 9).unwrap();
+    shows("max_threads", 9);
+}

@@ -82,3 +82,40 @@ fn detached_work_is_linked_to_the_request_and_does_not_lengthen_it() {
         assert_eq!(run.links[0].span_context.trace_id(), trace, "{name}");
     }
 }
+
+#[apply(guarded)]
+fn opentelemetrys_own_context_follows_a_task() {
+    use opentelemetry::trace::{TraceContextExt, Tracer};
+    use opentelemetry::{Context, KeyValue, baggage::BaggageExt};
+
+    let exporter = InMemorySpanExporter::default();
+    let provider = SdkTracerProvider::builder().with_simple_exporter(exporter.clone());
+    let tracer = provider.build().tracer("test");
+    let pool = limits(1, 0).context(Context::current, |context, run| {
+        let _attached = context.attach();
+        run();
+    });
+    let pool = pool.build().unwrap();
+    let user = || {
+        Context::current()
+            .baggage()
+            .get("user")
+            .map(ToString::to_string)
+    };
+
+    let in_task = tracer.clone();
+    let task = tracer.in_span("request", |request| {
+        let _attached = request.with_baggage([KeyValue::new("user", "7")]).attach();
+        pool.spawn_bounded(move || in_task.in_span("query", |_| user()))
+    });
+    assert_eq!(block_on(task).unwrap().as_deref(), Some("7"));
+    let next = pool.spawn_bounded(move || (user(), Context::current().has_active_span()));
+    assert_eq!(block_on(next).unwrap(), (None, false));
+
+    let spans = exporter.get_finished_spans().unwrap();
+    let named = |name: &str| spans.iter().find(|span| span.name == name).unwrap();
+    assert_eq!(
+        named("query").parent_span_id,
+        named("request").span_context.span_id()
+    );
+}
