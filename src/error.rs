@@ -129,7 +129,7 @@ pub enum TaskError {
     /// The pool was overloaded and turned the task away: by its [`WhenFull`](crate::WhenFull)
     /// policy, by [`max_wait`](crate::Config::max_wait), or because too many abandoned calls wait.
     Rejected,
-    /// A newer task took its place under [`WhenFull::DropOldest`](crate::WhenFull::DropOldest).
+    /// A newer task took its permit under [`WhenFull::DropOldest`](crate::WhenFull::DropOldest).
     Displaced,
     /// Its `start_within` or `cancel_after` time, or the pool's `max_wait`, passed before it started.
     Expired,

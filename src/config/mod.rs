@@ -186,7 +186,7 @@ pub enum Growth {
 #[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum WhenFull {
-    /// It waits in line for a permit.
+    /// It waits its turn for a permit.
     #[default]
     Wait,
     /// It is turned away.

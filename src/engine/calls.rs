@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Release;
 use std::task::{Poll, Waker};
 
 impl Engine {
-    /// Offers a task or a claim. The caller keeps a reference of its own, and deals with a refusal.
+    /// Brings a task or a claim to the pool. The caller keeps a reference of its own, and deals with a refusal.
     /// `claim` is the earlier wait that led to this call.
     #[inline]
     pub(crate) fn call(
@@ -37,7 +37,7 @@ impl Engine {
         })
     }
 
-    /// Settles a claim from the credits alone. False means only that the scheduler must be asked.
+    /// Grants a claim from the credits alone. False means only that the scheduler must be asked.
     #[inline]
     pub(crate) fn claim_quickly(&self, kind: Kind, demand: Demand) -> bool {
         self.restart_if_forked();
@@ -108,7 +108,7 @@ impl Engine {
         unstarted
     }
 
-    /// Called by each caller that gets its result.
+    /// Called by each caller that gets its result. It delivers the held wake-ups if a worker asked.
     #[inline]
     pub(crate) fn relay_if_wanted(&self) {
         if self.inject.is_relay_wanted() {
@@ -117,7 +117,7 @@ impl Engine {
     }
 
     fn relay(&self) {
-        // The buffer changes places with the held one, so that a batch allocates nothing.
+        // The buffer is swapped with the held one, so that a batch allocates nothing.
         thread_local!(static SPARE: Cell<WakeBatch> = Cell::default());
         let mut wakes = SPARE.try_with(Cell::take).unwrap_or_default();
         self.lock().core.release_wakes(&self.inject, &mut wakes);
@@ -125,7 +125,8 @@ impl Engine {
         let _ = SPARE.try_with(|spare| spare.set(wakes));
     }
 
-    /// Waits for an entry's admission or its outcome.
+    /// Waits for an entry's admission or its outcome. On one of the pool's own workers this is a
+    /// nested wait, which may need a loan.
     #[inline]
     pub(crate) fn poll_entry<B: ?Sized>(
         self: &Arc<Self>,

@@ -14,7 +14,7 @@ pub(crate) struct Core {
     /// The inject queue remembers refusals, which must go before anything leaves the queue.
     has_refusals: bool,
     scheduler: Scheduler,
-    /// It changes places with the inject queue's buffer, so that neither allocates.
+    /// It is swapped with the inject queue's buffer, so that neither allocates.
     batch: Vec<TaskRef>,
 }
 

@@ -69,7 +69,7 @@ impl Engine {
             }
         }
         for effect in with_user_code {
-            match user_code == UserCode::Offloaded || is_nobodys_own(&effect) {
+            match user_code == UserCode::Offloaded || is_unprompted(&effect) {
                 true => self.offload(|engine| engine.perform_with_user_code(effect)),
                 false => _ = contain(|| self.perform_with_user_code(effect)),
             }
@@ -135,7 +135,7 @@ impl Engine {
 
 /// Whether the effect comes from the passing of time or from the OS, and not from a call of the
 /// thread that happens to find it.
-fn is_nobodys_own(effect: &Effect) -> bool {
+fn is_unprompted(effect: &Effect) -> bool {
     match effect {
         Effect::Discard(_, TaskError::Expired) | Effect::HandBack(_, RefusalKind::WaitTooLong) => {
             true

@@ -1,4 +1,4 @@
-//! The ends of a task: it is run, it is discarded, or its closure is handed back. None unwinds.
+//! How a task ends: it is run, it is discarded, or its closure is handed back. None unwinds.
 
 use super::{Engine, Hooks};
 use crate::error::{RefusalKind, TaskError};

@@ -28,9 +28,9 @@ pub struct Worker {
     name: String,
 }
 
-/// A worker's entry in the scheduler.
+/// A worker as a member of its pool: its id there, and its handle.
 #[derive(Clone)]
-struct Entry {
+struct Member {
     engine: Arc<Engine>,
     id: WorkerId,
     /// Raised before the scheduler may give `id` to another worker.
@@ -55,7 +55,7 @@ impl Retire for Remote {
     }
 }
 
-impl Entry {
+impl Member {
     fn new(engine: &Arc<Engine>, id: WorkerId) -> Self {
         let is_removed = Arc::<AtomicBool>::default();
         let handle = WorkerHandle::new(Remote {
@@ -88,7 +88,7 @@ impl Entry {
 
 /// Shared by the launcher and the worker. Whichever lets go last knows how the launch went.
 struct Launch {
-    entry: Entry,
+    member: Member,
     has_run: AtomicBool,
     error: OnceLock<io::Error>,
 }
@@ -97,12 +97,12 @@ impl Drop for Launch {
     fn drop(&mut self) {
         if !*self.has_run.get_mut() {
             let unexplained = || io::Error::other("the spawn handler dropped the worker unrun");
-            let (error, entry) = (self.error.take().unwrap_or_else(unexplained), &self.entry);
-            entry.is_removed.store(true, Relaxed);
-            entry.handle.note_exit();
-            entry
+            let (error, member) = (self.error.take().unwrap_or_else(unexplained), &self.member);
+            member.is_removed.store(true, Relaxed);
+            member.handle.note_exit();
+            member
                 .engine
-                .change(|scheduler, now| scheduler.note_spawn_failed(entry.id, error, now));
+                .change(|scheduler, now| scheduler.note_spawn_failed(member.id, error, now));
         }
     }
 }
@@ -132,44 +132,44 @@ impl Worker {
 
     /// The pool's [`stack_size`](crate::Builder::stack_size), if one was set.
     pub fn stack_size(&self) -> Option<usize> {
-        self.launch.entry.engine.setup.stack_size
+        self.launch.member.engine.setup.stack_size
     }
 
     /// Serves the pool on the calling thread, and returns when the pool retires this worker.
     pub fn run(self) {
-        let entry = self.accept();
+        let member = self.accept();
         // A worker that runs inside another's task leaves the thread's end to that one.
         let is_outermost = !cfg!(spawn_bounded_loom) && WorkerHandle::current().is_none();
         if is_outermost {
-            let handle = Arc::clone(&entry.handle);
+            let handle = Arc::clone(&member.handle);
             at_thread_exit(move || handle.note_exit());
         }
-        entry.clone().work();
-        entry.remove();
+        member.clone().work();
+        member.remove();
         match is_outermost {
-            true => entry.handle.note_return(),
-            false => entry.handle.note_exit(),
+            true => member.handle.note_return(),
+            false => member.handle.note_exit(),
         }
     }
 
-    fn accept(self) -> Entry {
+    fn accept(self) -> Member {
         self.launch.has_run.store(true, Relaxed);
-        self.launch.entry.clone()
+        self.launch.member.clone()
     }
 
     fn run_on_own_thread(self) {
-        let entry = self.accept();
-        let ended = entry.clone();
+        let member = self.accept();
+        let ended = member.clone();
         // The pool does not count as terminated before the tasks' thread-locals have been destroyed.
         at_thread_exit(move || {
             ended.remove();
             ended.handle.note_exit();
         });
         affinity::reset();
-        if !entry.engine.setup.low_os_priority && !priority::restore() {
-            entry.handle.note_low_priority();
+        if !member.engine.setup.low_os_priority && !priority::restore() {
+            member.handle.note_low_priority();
         }
-        entry.work();
+        member.work();
     }
 
     fn spawn_thread(self) -> io::Result<()> {
@@ -177,7 +177,7 @@ impl Worker {
         if let Some(size) = self.stack_size().or(*DEFAULT_STACK_SIZE) {
             builder = builder.stack_size(size);
         }
-        let handle = Arc::clone(&self.launch.entry.handle);
+        let handle = Arc::clone(&self.launch.member.handle);
         handle.set_thread(builder.spawn(move || self.run_on_own_thread())?);
         Ok(())
     }
@@ -209,12 +209,12 @@ impl fmt::Debug for Worker {
 
 impl Engine {
     pub(super) fn launch(self: &Arc<Self>, id: WorkerId) {
-        let entry = Entry::new(self, id);
-        runtime::adopt_worker(&entry.handle);
+        let member = Member::new(self, id);
+        runtime::adopt_worker(&member.handle);
         let number = self.setup.launches.fetch_add(1, Relaxed);
         let worker = Worker {
             launch: Arc::new(Launch {
-                entry,
+                member,
                 has_run: AtomicBool::new(false),
                 error: OnceLock::new(),
             }),

@@ -109,18 +109,21 @@ impl Engine {
         for task in long.describe() {
             self.offload(|engine| engine.emit(&Event::LongRunning(task)));
         }
-        if let Some(in_line) = standstill {
-            self.offload(move |engine| engine.report_if_stalled(in_line, &running));
+        if let Some(queued) = standstill {
+            self.offload(move |engine| engine.report_if_stalled(queued, &running));
         }
         if has_changed {
             self.publish_metrics_later();
         }
     }
 
-    fn report_if_stalled(self: &Arc<Self>, in_line: usize, running: &Running) {
+    fn report_if_stalled(self: &Arc<Self>, queued: usize, running: &Running) {
         if running.are_all_blocked() && self.change(|scheduler, _| scheduler.confirm_stall()) {
             let holders = running.describe();
-            self.emit(&Event::Stalled { in_line, holders });
+            self.emit(&Event::Stalled {
+                in_line: queued,
+                holders,
+            });
         }
     }
 

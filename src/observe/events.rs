@@ -36,7 +36,7 @@ pub enum Event {
         name: Option<String>,
         /// The call that submitted it.
         location: &'static Location<'static>,
-        /// Whether it had been queued, and lost its place to a newer task.
+        /// Whether it had been queued, and was displaced by a newer task.
         displaced: bool,
         /// Why. For a displaced task it is `Full`.
         reason: RefusalKind,

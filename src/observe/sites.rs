@@ -27,7 +27,7 @@ pub enum Nature {
 }
 
 /// One site's use of a pool since the pool was built. A site is a closure's type together with the
-/// place that submits it, so the callers of one generic helper are told apart.
+/// location that submits it, so the callers of one generic helper are told apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

@@ -117,7 +117,7 @@ pub(super) fn seconds<S: serde::Serializer>(
 pub enum State {
     /// It accepts work.
     Running,
-    /// After `shutdown`: it runs what is in line, and accepts calls only from its own workers and
+    /// After `shutdown`: it runs every queued and waiting task, and accepts calls only from its own workers and
     /// from permits already held.
     Draining,
     /// After `shutdown_now`: it accepts nothing, and waits for running tasks to end.

@@ -7,13 +7,14 @@ use crate::sys::time::Instant;
 use crate::task::{Cell, Demand, Flag, Header, Kind, Site, TaskId, TaskRef};
 use std::task::{Poll, Waker, ready};
 
-/// After each answer it can be polled for another.
+/// It is behind `reserve`, a tower service and the stream adapters. After each answer it can be
+/// polled for another.
 pub(crate) struct Claim {
     pub(crate) pool: Pool,
     pub(crate) site: &'static Site,
     demand: Demand,
     waiter: Option<TaskRef>,
-    /// The answer to a call that `join` made.
+    /// The answer to a call that `request` made.
     answer: Option<Result<(), RefusalKind>>,
 }
 
@@ -28,10 +29,10 @@ impl Claim {
         }
     }
 
-    /// Asks for room, unless this claim has asked already. `offer` is the earlier wait that was
-    /// offered a permit.
+    /// Asks for room, unless this claim has asked already. `offer` is the earlier wait of a
+    /// tower service that was offered a permit.
     #[inline]
-    pub(crate) fn join(&mut self, kind: Kind, offer: Option<TaskId>) {
+    pub(crate) fn request(&mut self, kind: Kind, offer: Option<TaskId>) {
         if self.waiter.is_some() || self.answer.is_some() {
             return;
         }
@@ -59,7 +60,7 @@ impl Claim {
         kind: Kind,
         waker: &Waker,
     ) -> Poll<Result<Option<TaskId>, RefusalKind>> {
-        self.join(kind, None);
+        self.request(kind, None);
         while let Some(waiter) = &self.waiter {
             ready!(
                 self.pool
@@ -72,7 +73,7 @@ impl Claim {
             self.waiter = None;
             match (is_admitted, is_offered) {
                 (true, _) => return Poll::Ready(Ok(Some(id))),
-                (_, true) => self.join(Kind::FirmReadiness, Some(id)),
+                (_, true) => self.request(Kind::FirmReadiness, Some(id)),
                 _ => return Poll::Ready(Err(RefusalKind::Closed)),
             }
         }
@@ -80,7 +81,7 @@ impl Claim {
         Poll::Ready(answer.map(|()| None))
     }
 
-    /// A permit that `join` was given at once, and that nobody has collected.
+    /// A permit that `request` was given at once, and that nobody has collected.
     pub(crate) fn take_uncollected_permit(&mut self) -> bool {
         self.answer.take() == Some(Ok(()))
     }

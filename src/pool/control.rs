@@ -157,7 +157,9 @@ impl Pool {
     /// `None` until a task has ended.
     pub fn measured_load(&self) -> Option<Load> {
         let run_time = self.stats().run_time;
-        let (tasks_per_second, burst) = self.engine().read(|scheduler| scheduler.demand());
+        let (tasks_per_second, burst) = self
+            .engine()
+            .read(|scheduler| scheduler.call_rate_and_peak());
         (run_time.count() > 0).then(|| Load {
             tasks_per_second,
             mean_task_time: run_time.mean(),

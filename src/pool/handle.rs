@@ -1,4 +1,4 @@
-//! The caller's ends of a task.
+//! The handles through which a caller awaits or aborts a task.
 
 use super::EngineRef;
 use super::busy_wait::BusyWait;

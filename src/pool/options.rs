@@ -219,7 +219,7 @@ impl<'a> TaskBuilder<'a> {
         R: Send + 'static,
     {
         let call = Call::new(Kind::TrySubmit, self.site_of::<F>(), self.options);
-        call.offer(self.pool.engine_ref(), f).into_result()
+        call.issue(self.pool.engine_ref(), f).into_result()
     }
 
     /// [`Pool::reserve`]. The priority, tenant and bytes apply to the wait, and every option to the

@@ -133,7 +133,7 @@ impl Future for Reserve {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { claim, options } = &mut *self;
         // Before the budget is checked, so that a yield cannot change the order of first polls.
-        claim.join(Kind::Reserve, None);
+        claim.request(Kind::Reserve, None);
         let budget = ready!(coop::poll_proceed(cx));
         let granted = ready!(claim.poll(Kind::Reserve, cx.waker()));
         let permit = granted.map(|waiter| Permit::new(&claim.pool, options.clone(), waiter));

@@ -11,6 +11,7 @@ use std::sync::Arc;
 /// A larger closure is boxed first, since each move of it on the way to its cell takes stack.
 const LARGEST_UNBOXED: usize = 2048;
 
+/// Everything about a call but its closure.
 pub(crate) struct Call {
     pub(crate) kind: Kind,
     pub(crate) site: &'static Site,
@@ -19,8 +20,8 @@ pub(crate) struct Call {
     pub(crate) claim: Option<TaskId>,
 }
 
-/// A task that has been offered to the pool, while its closure's type is still known.
-pub(super) struct Offered<F, R> {
+/// A call that has been made and answered, while its closure's type is still known.
+pub(super) struct Issued<F, R> {
     pub(super) cell: Arc<Cell<F, R>>,
     pub(super) engine: EngineRef,
     pub(super) admission: Admission,
@@ -47,14 +48,15 @@ impl Call {
         R: Send + 'static,
     {
         if const { size_of::<F>() > LARGEST_UNBOXED } {
-            self.offer(engine, Box::new(f)).into_handle()
+            self.issue(engine, Box::new(f)).into_handle()
         } else {
-            self.offer(engine, f).into_handle()
+            self.issue(engine, f).into_handle()
         }
     }
 
+    /// Builds the task and brings it to the pool, which admits it, lets it wait or refuses it.
     #[inline]
-    pub(super) fn offer<F, R>(self, engine: EngineRef, f: F) -> Offered<F, R>
+    pub(super) fn issue<F, R>(self, engine: EngineRef, f: F) -> Issued<F, R>
     where
         F: FnOnce() -> R + Send + 'static,
         R: Send + 'static,
@@ -78,7 +80,7 @@ impl Call {
             engine.close_refused(&cell.header, refusal);
             cell.header.close_tracker();
         }
-        Offered {
+        Issued {
             cell,
             engine,
             admission,
@@ -88,7 +90,7 @@ impl Call {
     }
 }
 
-impl<F, R> Offered<F, R>
+impl<F, R> Issued<F, R>
 where
     F: FnOnce() -> R + Send + 'static,
     R: Send + 'static,
@@ -128,7 +130,7 @@ where
     }
 }
 
-impl<F, R> Offered<F, R> {
+impl<F, R> Issued<F, R> {
     /// The caller gave up while it waited for admission.
     pub(super) fn withdraw(self) {
         match self.abort_on_drop {

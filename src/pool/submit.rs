@@ -1,6 +1,6 @@
 //! The future that waits for admission only.
 
-use super::spawn::Offered;
+use super::spawn::Issued;
 use super::{Call, JoinHandle, Pool};
 use crate::error::Refused;
 use crate::sched::{Admission, Awaited};
@@ -14,7 +14,7 @@ use tokio::task::coop;
 #[must_use = "the task joins the queue only when this future is polled"]
 pub struct Submit<F, R> {
     unpolled: Option<(Pool, Call, F)>,
-    offered: Option<Offered<F, R>>,
+    issued: Option<Issued<F, R>>,
 }
 
 // The closure is never pinned.
@@ -22,8 +22,8 @@ impl<F, R> Unpin for Submit<F, R> {}
 
 impl<F, R> Submit<F, R> {
     pub(super) fn new(pool: Pool, call: Call, f: F) -> Self {
-        let (unpolled, offered) = (Some((pool, call, f)), None);
-        Self { unpolled, offered }
+        let (unpolled, issued) = (Some((pool, call, f)), None);
+        Self { unpolled, issued }
     }
 }
 
@@ -37,11 +37,11 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         // Before the budget is checked, so that a yield cannot change the order of first polls.
         if let Some((pool, call, f)) = self.unpolled.take() {
-            self.offered = Some(call.offer(pool.engine_ref(), f));
+            self.issued = Some(call.issue(pool.engine_ref(), f));
         }
         let budget = ready!(coop::poll_proceed(cx));
         if let Some(waiting) = self
-            .offered
+            .issued
             .as_ref()
             .filter(|it| it.admission == Admission::Waiting)
         {
@@ -52,18 +52,18 @@ where
             );
         }
         budget.made_progress();
-        let offered = self
-            .offered
+        let issued = self
+            .issued
             .take()
             .expect("`Submit` polled after completion");
-        Poll::Ready(offered.into_result())
+        Poll::Ready(issued.into_result())
     }
 }
 
 impl<F, R> Drop for Submit<F, R> {
     fn drop(&mut self) {
-        if let Some(offered) = self.offered.take() {
-            offered.withdraw();
+        if let Some(issued) = self.issued.take() {
+            issued.withdraw();
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::runtime::RuntimeTracker;
 use crate::task::{Header, TaskId};
 use rustc_hash::FxHashMap;
 
-/// It has every waiting task, or none.
+/// The tasks that have released their clocks: either every waiting task, or none.
 #[derive(Default)]
 pub(super) struct ReleasedClocks(FxHashMap<TaskId, Option<&'static RuntimeTracker>>);
 

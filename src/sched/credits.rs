@@ -1,6 +1,6 @@
 //! What callers may do without asking the scheduler.
 //!
-//! The scheduler publishes credits to the inject queue after each full change. A call that they
+//! The scheduler publishes credits to the inject queue after each change. A call that they
 //! cover is only appended there. They decide nothing: they promise what `Queue::has_room_for` would
 //! say, and a debug build checks that when the call is drained.
 

@@ -38,8 +38,8 @@ impl<T> PerProcess<T> {
 
     /// The values of this process's ancestors, as they were at each fork.
     pub(crate) fn inherited(&self) -> impl Iterator<Item = &T> {
-        std::iter::successors(Some(self), |link| link.child.get().map(Box::as_ref))
-            .filter_map(|link| link.value.get())
+        std::iter::successors(Some(self), |process| process.child.get().map(Box::as_ref))
+            .filter_map(|process| process.value.get())
             .filter_map(|(owner, value)| (!owner.is_current()).then_some(value))
     }
 }
@@ -49,14 +49,14 @@ impl<T: Default> Deref for PerProcess<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        let mut link = self;
+        let mut process = self;
         loop {
-            match link
+            match process
                 .value
                 .get_or_init(|| (Process::current(), T::default()))
             {
                 (owner, value) if owner.is_current() => return value,
-                _ => link = link.child.get_or_init(|| Box::new(Self::new())),
+                _ => process = process.child.get_or_init(|| Box::new(Self::new())),
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The allocation itself: a header, the caller's waker, and the closure or its outcome.
 //!
-//! Nobody ever waits for a part of it. The flags say whose turn it is to use the stage: first the
-//! turn of whoever took the task out of the queue, and from `DONE` on that of the handle.
+//! No thread ever blocks on a cell. The flags say who may use its stage: first whoever took the
+//! task out of the queue, and from `DONE` on the handle.
 
 use super::{Flag, Header};
 use crate::error::TaskError;

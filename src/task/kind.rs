@@ -3,7 +3,9 @@
 /// The call that made an entry of the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
+    /// From `spawn_bounded`.
     Bounded,
+    /// From `spawn_blocking`.
     Blocking,
     Submit,
     TrySubmit,
@@ -14,11 +16,11 @@ pub(crate) enum Kind {
     /// It waits for a permit, and leaves the queue with it.
     Reserve,
     TryReserve,
-    /// It waits for its turn at a permit, and leaves the queue without it.
+    /// A stream adapter's wait. It waits until a permit is free, and leaves the queue without it.
     Turn,
     /// A tower service's wait. It leaves the queue with an offer that a newer call may take.
     Readiness,
-    /// The same after such a loss. Nobody else may take this offer.
+    /// The same, for a service that came too late for its offer. Nobody else may take this offer.
     FirmReadiness,
 }
 

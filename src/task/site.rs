@@ -1,4 +1,4 @@
-//! Sites: a closure's type together with the place that submitted it.
+//! Sites: a closure's type together with the location that submitted it.
 
 use rustc_hash::FxHashMap;
 use std::any::{TypeId, type_name};
@@ -48,7 +48,7 @@ impl Site {
         type_name: &'static str,
         location: &'static Location<'static>,
     ) -> &'static Self {
-        // One place in the code can have several `Location`s, so these are compared by value.
+        // One call in the source can have several `Location`s, so these are compared by value.
         type Registry = BTreeMap<(TypeId, Location<'static>), &'static Site>;
         static REGISTRY: Mutex<Registry> = Mutex::new(BTreeMap::new());
 

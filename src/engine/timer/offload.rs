@@ -1,4 +1,4 @@
-//! Runs jobs that may block, in order while none does, and so that one that does delays no other.
+//! Runs jobs that may block, in order. If one does block, the rest move to another thread.
 
 use crate::runtime::undocumented::spawn_blocking_may_abort;
 use crate::sched::tuning::STANDBY_PERIOD;
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::time::timeout;
 
-/// It does not unwind.
+/// User code that has been offloaded. It must not unwind.
 pub(super) type Job = Box<dyn FnOnce() + Send>;
 
 /// Ends once `jobs` is closed and every job has begun.

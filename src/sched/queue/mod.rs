@@ -61,7 +61,7 @@ pub(crate) struct Counts {
     pub(crate) waiting: usize,
     /// Those of them that have no closure.
     pub(crate) claims: usize,
-    /// Those of the claims that do not keep a newer call out.
+    /// Those of the claims that do not keep a newer call out: tower services that are not ready.
     yielding: usize,
 }
 
@@ -70,14 +70,14 @@ pub(crate) struct Queue {
     counts: Counts,
     next_order: Order,
     /// Nodes and running tasks outside the plain flow. The run queue is used only if there are any.
-    special: usize,
+    non_plain: usize,
     ledger: ledger::Ledger,
     tenants: tenant::Tenants,
     sites: site_index::SiteIndex,
     deadlines: deadlines::Deadlines,
     run_queue: run_queue::RunQueue,
     keys: keys::Keys,
-    /// The waiters among the nodes that are behind their keys.
+    /// The nodes that wait both for a permit and for an earlier task of their key.
     behind_keys: List,
     /// Keys' next tasks that must be admitted even above the limit.
     overtaken: Vec<NodeKey>,
@@ -96,7 +96,7 @@ impl Queue {
             nodes: Nodes::default(),
             counts: Counts::default(),
             next_order: 0,
-            special: 0,
+            non_plain: 0,
             ledger: ledger::Ledger::new(config),
             tenants: tenant::Tenants::new(config),
             sites: site_index::SiteIndex::default(),
@@ -150,12 +150,12 @@ impl Queue {
         let flow = flow_of(&node);
         let id = self.nodes.insert(node);
         if flow != FlowId::PLAIN {
-            self.special += 1;
-            if self.special == 1 {
+            self.non_plain += 1;
+            if self.non_plain == 1 {
                 self.refile(NO_TENANT);
             }
         }
-        if self.special > 0 && self.tenants.flow(flow).len() == 0 {
+        if self.non_plain > 0 && self.tenants.flow(flow).len() == 0 {
             self.run_queue.expect_cost(flow, cost);
         }
         let key = demand.key;
@@ -216,7 +216,7 @@ impl Queue {
             self.sites.note_turn(&node);
         }
         self.tenants.note_start(flow.tenant);
-        let charge = (self.special > 0).then(|| self.run_queue.charge(flow, cost, is_in_turn));
+        let charge = (self.non_plain > 0).then(|| self.run_queue.charge(flow, cost, is_in_turn));
         self.refile(flow.tenant);
         let grant = Grant {
             flow,
@@ -372,9 +372,10 @@ impl Queue {
         (self.nodes.remove(id), demand)
     }
 
+    /// Updates the tenant's rank in the run queue, if that is in use.
     #[inline]
     fn refile(&mut self, tenant: TenantId) {
-        if self.special > 0 {
+        if self.non_plain > 0 {
             self.run_queue.refile(tenant, &self.tenants, &self.nodes);
         }
     }
@@ -384,7 +385,7 @@ impl Queue {
     fn leave_flow(&mut self, flow: FlowId) {
         self.refile(flow.tenant);
         if flow != FlowId::PLAIN {
-            self.special -= 1;
+            self.non_plain -= 1;
             self.tenants.unreference(flow.tenant);
         }
     }
@@ -486,7 +487,7 @@ impl Queue {
     /// Whether the queue is one FIFO list, so that no newer call can rank before its head.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.special == 0
+        self.non_plain == 0
     }
 
     #[inline]

@@ -165,7 +165,7 @@ pub(super) struct LinkedNodes<const LINK: usize> {
     head: NodeId,
     tail: NodeId,
     len: u32,
-    /// Nodes that joined with an earlier order than the tail's, as a key's next task does.
+    /// Nodes that came with an earlier order than the tail's, as a key's next task does.
     #[allow(clippy::box_collection, reason = "it is rare, and each tenant has six")]
     late: Option<Box<BTreeMap<Order, NodeId>>>,
 }

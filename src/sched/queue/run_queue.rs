@@ -39,7 +39,8 @@ impl Level {
         !(self.runnable.is_empty() && self.admissible.iter().all(BTreeMap::is_empty))
     }
 
-    /// A trifle is not collected, so that a few quick tasks start in exact priority order.
+    /// Whether the level is owed enough to go ahead of higher ones. The minimum lets a few quick
+    /// tasks start in exact priority order.
     fn is_due(&self) -> bool {
         self.owed >= STANDBY_PERIOD as i64
     }

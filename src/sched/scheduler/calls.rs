@@ -200,6 +200,7 @@ impl Scheduler {
         }
     }
 
+    /// Emits `Saturated`, unless it has been since the last `Recovered`.
     fn note_saturation(&mut self) {
         if !std::mem::replace(&mut self.is_saturated, true) {
             self.emit(Event::Saturated);
@@ -328,6 +329,7 @@ impl Scheduler {
         self.answer(claim, answer);
     }
 
+    /// Ends a caller's wait for admission.
     pub(super) fn answer(&mut self, waiter: TaskRef, answer: Flag) {
         waiter.header.raise(answer);
         self.effects.push(Effect::Notify(waiter));

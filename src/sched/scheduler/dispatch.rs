@@ -184,6 +184,7 @@ impl Scheduler {
         self.limit.next_sample().max(now) + STANDBY_PERIOD
     }
 
+    /// Notifies or creates workers: for a prestart, for borrowers, and then for the queue.
     pub(super) fn dispatch(&mut self, now: Instant) {
         let size = self.workers.size();
         for _ in size..self.spawner.prestart.min(size + PRESTARTS_PER_CHANGE) {

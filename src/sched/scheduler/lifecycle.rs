@@ -135,6 +135,7 @@ impl Scheduler {
         }
     }
 
+    /// The watchdog's periodic look, which also does the upkeep that can wait for it.
     fn look(&mut self, now: Instant) -> WatchdogReport {
         let report = self
             .watchdog

@@ -1,6 +1,8 @@
 //! The order in which the scheduler's parts are asked, with a file for each kind of event.
 //!
-//! Every full change ends in [`Scheduler::settle`], which restores these invariants:
+//! A *change* drains the inject queue, does one thing, and publishes new credits. Only a worker that
+//! goes straight from one task to the next may do less. Every change ends in
+//! [`Scheduler::settle`], which restores these invariants:
 //!
 //! 1. No waiter could be admitted.
 //! 2. While a task could start, a worker without a task is on its way, or a new thread is due. While
@@ -206,7 +208,7 @@ impl Scheduler {
         }
     }
 
-    /// What callers may do by themselves until the next full change. Only after `settle`.
+    /// What callers may do by themselves until the next change. Only after `settle`.
     pub(crate) fn credits(&mut self, now: Instant) -> Credits {
         let (free, limit) = (self.queue.free(), self.queue.limit());
         let has_waiters = self.queue.counts().waiting > 0;
@@ -274,7 +276,8 @@ impl Scheduler {
         self.workers.next_visit(now) <= now + STANDBY_PERIOD
     }
 
-    /// Even if each is as long as the longest site's, and they run one at a time.
+    /// How many more calls would start in time, even if each were as long as the longest site's
+    /// tasks and they ran one at a time.
     fn calls_sure_to_start_within(&self, max_wait: Nanos, now: Instant) -> usize {
         let longest = self.limit.longest_cost().max(WAKE_LATENCY);
         let backlog = self

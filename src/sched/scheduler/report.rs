@@ -100,7 +100,7 @@ impl Scheduler {
     }
 
     /// Calls a second, and the longest that the queue has been.
-    pub(crate) fn demand(&self) -> (f64, usize) {
+    pub(crate) fn call_rate_and_peak(&self) -> (f64, usize) {
         let rate = self
             .watchdog
             .call_rate(self.counters.submitted(), self.idle.last_start());

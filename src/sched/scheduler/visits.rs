@@ -27,7 +27,7 @@ pub(crate) struct Ended {
 /// The worker delivers its wake-ups first. After any of these but `Exit`, it visits again.
 pub(crate) enum Action {
     Run(Job),
-    /// Nothing more.
+    /// Visit again at once.
     Search,
     /// Watch for new work, and begin to yield the CPU after this long.
     Spin(Nanos),
@@ -188,6 +188,7 @@ impl Scheduler {
         }
     }
 
+    /// The action of a worker that found no work: it exits, becomes the standby, or parks.
     fn rest(&mut self, worker: WorkerId, now: Instant) -> Action {
         if self.has_surplus() {
             self.workers.leave(worker);

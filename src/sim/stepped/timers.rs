@@ -180,13 +180,13 @@ fn saturation_is_reported_once_and_recovery_at_half() {
 fn demand_is_the_rate_of_the_busiest_second_and_the_longest_queue() {
     let mut sim = Stepper::with_limits(1, 1, 100);
     run_tasks(&mut sim, 30, 10 * MILLI);
-    assert!((100.0..106.0).contains(&sim.pool.scheduler().demand().0));
+    assert!((100.0..106.0).contains(&sim.pool.scheduler().call_rate_and_peak().0));
     run_tasks(&mut sim, 200, 10 * MILLI);
     run_tasks(&mut sim, 1_500, 2 * MILLI);
     run_tasks(&mut sim, 200, 10 * MILLI);
     sim.spawn(8);
     sim.drain();
-    let (rate, longest_queue) = sim.pool.scheduler().demand();
+    let (rate, longest_queue) = sim.pool.scheduler().call_rate_and_peak();
     assert!((495.0..510.0).contains(&rate), "{rate}");
     assert_eq!(longest_queue, 8);
 }
