@@ -58,6 +58,19 @@ fn every_item_arrives_in_order_at_any_capacity() {
 
 #[apply(guarded)]
 async fn the_buffer_is_bounded_and_reading_half_of_it_lets_the_producer_go_on() {
+    read_half_of_the_buffer_at_a_time().await;
+}
+
+#[apply(guarded)]
+async fn half_of_the_buffer_is_enough_when_there_is_a_producer_for_every_cpu() {
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    let pool = pool(cpus, 0);
+    let others: Vec<_> = (0..cpus).map(|_| endless(pool.task(), |_| ())).collect();
+    others.iter().for_each(|(_, sent, _)| sent.reaches(1));
+    read_half_of_the_buffer_at_a_time().await;
+}
+
+async fn read_half_of_the_buffer_at_a_time() {
     let pool = pool(1, 0);
     let (mut stream, sent, _reason) = endless(pool.task(), |_| ());
     for round in 0..3 {

@@ -5,12 +5,12 @@
 //! and it wakes a waiting sender once for each half of the capacity that it reads.
 
 use super::SendError;
-use super::pace::SenderPace;
+use super::pace::{READER_TURN, SenderPace, should_take_turns};
 use crate::adapters::lock;
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -22,6 +22,8 @@ struct Channel<T> {
     /// Why no more can be sent. The first reason stands.
     closed: OnceLock<SendError>,
     sender_may_go_on: Condvar,
+    /// Mirrors `Queue::sender_awaits` for the reader's pace, which must leave the lock alone.
+    is_sender_asleep: AtomicBool,
 }
 
 struct Queue<T> {
@@ -43,6 +45,7 @@ pub(super) fn channel<T>(capacity: u64) -> (Sender<T>, Receiver<T>) {
         read: CachePadded::default(),
         closed: OnceLock::new(),
         sender_may_go_on: Condvar::new(),
+        is_sender_asleep: AtomicBool::new(false),
     });
     let sender = Sender {
         channel: Arc::clone(&channel),
@@ -123,22 +126,31 @@ impl<T> Sender<T> {
     /// Returns when there is room, when the channel is closed, or after `limit`.
     pub(super) fn wait_for_room(&mut self, limit: Duration) {
         let is_half_free = || self.sent - self.channel.read.load(Relaxed) <= self.capacity / 2;
-        if !self.pace.watch(is_half_free) {
-            self.sleep(limit);
+        let first_room = self.sent - self.capacity + 1;
+        if should_take_turns() {
+            self.sleep(self.sent, limit.min(READER_TURN));
+            if !self.has_room() {
+                self.sleep(first_room, limit.saturating_sub(READER_TURN));
+            }
+        } else if !self.pace.watch(is_half_free) {
+            self.sleep(first_room, limit);
         }
     }
 
-    fn sleep(&self, limit: Duration) {
-        let (channel, needed) = (&self.channel, self.sent - self.capacity + 1);
+    /// Returns once `needed` items have been read in all, the channel is closed, or `limit` is over.
+    fn sleep(&self, needed: u64, limit: Duration) {
+        let channel = &self.channel;
         let must_wait = |queue: &mut Queue<T>| {
             let must_wait = channel.read.load(Relaxed) < needed && channel.closed.get().is_none();
             queue.sender_awaits = must_wait.then_some(needed);
+            channel.is_sender_asleep.store(must_wait, Relaxed);
             must_wait
         };
         let condvar = &channel.sender_may_go_on;
         let waited = condvar.wait_timeout_while(lock(&channel.queue), limit, must_wait);
         let (mut queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
         queue.sender_awaits = None;
+        channel.is_sender_asleep.store(false, Relaxed);
     }
 
     /// Adds an item, with or without room for it.
@@ -197,6 +209,10 @@ impl<T> Receiver<T> {
         self.batch.len()
     }
 
+    pub(super) fn is_sender_asleep(&self) -> bool {
+        self.channel.is_sender_asleep.load(Relaxed)
+    }
+
     /// Whether the batch is so much of the capacity that the sender may soon be out of room.
     pub(super) fn is_batch_large(&self) -> bool {
         self.batch.len() as u64 > self.capacity / 4
@@ -206,6 +222,7 @@ impl<T> Receiver<T> {
         let satisfied = queue.sender_awaits.take_if(|needed| *needed <= self.read);
         drop(queue);
         if satisfied.is_some() {
+            self.channel.is_sender_asleep.store(false, Relaxed);
             self.channel.sender_may_go_on.notify_one();
         }
     }

@@ -2,7 +2,13 @@
 //!
 //! A sleep and its wake-up cost both ends a system call. Watching for a moment is cheaper, but only
 //! while the other end is brisk and has a CPU of its own.
+//!
+//! When there is a producer for every CPU, the two ends take turns with whole buffers instead.
+//! Running at once would gain nothing, and a reader that frees items while their producer allocates
+//! more contends with it in the allocator.
 
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// How long the reader leaves the queue alone after a small batch, so that the next is larger.
@@ -14,6 +20,34 @@ const SENDER_WATCH: Duration = Duration::from_micros(10);
 /// Spins between the sender's looks, each of which takes a cache line from the reader.
 const SPINS_PER_LOOK: usize = 16;
 const MOST_WAITS_SKIPPED: u8 = 64;
+/// How long a reader that takes turns leaves the queue alone, unless the sender fills it sooner.
+const SENDER_TURN: Duration = Duration::from_micros(100);
+/// How long a sender that takes turns waits for an empty buffer, before any room will do.
+pub(super) const READER_TURN: Duration = Duration::from_millis(10);
+
+static PRODUCERS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts a producer of this process as running, until it is dropped.
+pub(super) struct Producing(());
+
+impl Producing {
+    pub(super) fn begin() -> Self {
+        PRODUCERS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Producing {
+    fn drop(&mut self) {
+        PRODUCERS.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) fn should_take_turns() -> bool {
+    static CPUS: LazyLock<usize> = LazyLock::new(crate::sys::cpus_or_estimate);
+    let producers = PRODUCERS.load(Relaxed);
+    producers > 1 && producers >= *CPUS
+}
 
 /// Each watch that fails doubles the number of waits that go straight to sleep.
 #[derive(Default)]
@@ -62,9 +96,13 @@ pub(super) struct ReaderPace {
 }
 
 impl ReaderPace {
-    pub(super) fn next_step(&self) -> Step {
+    pub(super) fn next_step(&self, is_sender_asleep: bool) -> Step {
         let watching_since = self.last_batch_at.filter(|_| self.is_sender_brisk);
         match watching_since.map(|since| since.elapsed()) {
+            Some(time) if should_take_turns() => match time < SENDER_TURN && !is_sender_asleep {
+                true => Step::Gather,
+                false => Step::Sleep,
+            },
             Some(time) if time < GATHER && !self.was_batch_large => Step::Gather,
             Some(time) if time < READER_WATCH => Step::Look,
             _ => Step::Sleep,

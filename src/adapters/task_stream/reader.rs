@@ -67,7 +67,7 @@ impl<T> TaskStream<T> {
             self.receiver.refill(None);
             return Poll::Ready(());
         };
-        let step = self.pace.next_step();
+        let step = self.pace.next_step(self.receiver.is_sender_asleep());
         let batch = match step {
             Step::Gather => 0,
             Step::Look => self.receiver.refill(None),

@@ -1,5 +1,6 @@
 //! The producer's end of a stream of items.
 
+use super::pace::Producing;
 use super::{SendError, StreamError, channel};
 use crate::adapters::BoxError;
 use crate::task::current;
@@ -14,6 +15,7 @@ pub struct StreamSender<T> {
     stall_limit: Duration,
     /// The task's own, kept here so that a thread which the producer starts can send too.
     cancel_deadline: Option<Instant>,
+    _producing: Producing,
 }
 
 impl<T: Send + 'static> StreamSender<T> {
@@ -24,13 +26,14 @@ impl<T: Send + 'static> StreamSender<T> {
             channel,
             stall_limit: DEFAULT_STALL_LIMIT,
             cancel_deadline: current::cancel_deadline(),
+            _producing: Producing::begin(),
         }
     }
 }
 
 impl<T> StreamSender<T> {
     /// Hands `item` to the reader, who can have it at once. If the buffer is full, this blocks until
-    /// the reader has made room, and at most until half of the buffer is free.
+    /// the reader has made room, and at most until a moment after half of the buffer is free.
     ///
     /// # Errors
     ///
