@@ -84,11 +84,14 @@ impl Inject {
     pub(crate) fn push(
         &self,
         entry: TaskRef,
-        is_worker: impl FnOnce() -> bool,
+        is_worker: impl Fn() -> bool,
     ) -> Result<(Admission, Estimate), TaskRef> {
         let mut state = self.state.lock();
         let has_space = state.first.is_none() || state.others.len() < CAPACITY;
-        let credits = Some(&mut state.credits).filter(|_| has_space && entry.header.kind.is_task());
+        // Only the scheduler can spare the call of a pool's own task from `max_wait`.
+        let is_spared = state.credits.has_max_wait() && is_worker();
+        let may_append = has_space && entry.header.kind.is_task() && !is_spared;
+        let credits = Some(&mut state.credits).filter(|_| may_append);
         let Some(answer) = credits.and_then(|credits| credits.take(&entry.header)) else {
             let refusal = state.repeat_refusal(&entry.header, is_worker);
             drop(state);

@@ -104,6 +104,11 @@ impl Credits {
     }
 
     #[inline]
+    pub(crate) fn has_max_wait(&self) -> bool {
+        self.is_restricted && self.max_wait.is_some()
+    }
+
+    #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.is_plain
     }

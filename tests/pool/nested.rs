@@ -161,3 +161,23 @@ async fn a_task_may_submit_any_number_of_its_own_key() {
     join_all(parent.await.unwrap()).await;
     assert_eq!(log.get(), [0, 1, 2]);
 }
+
+#[apply(guarded)]
+fn max_wait_spares_a_tasks_own_calls_whichever_way_they_enter() {
+    let (pool, gate) = (limits(1, 4).max_wait(100 * MS), Gate::default());
+    let pool = pool.build().unwrap();
+    let (inner, wait) = (pool.clone(), gate.task());
+    let parent = pool.spawn_blocking(move || {
+        wait();
+        let child = inner.spawn_bounded(|| ());
+        // Its deadline is later than any that the child could have.
+        let later = inner.task().start_within(101 * MS).spawn_blocking(|| ());
+        until(|| later.is_finished());
+        block_on(child.outcome())
+    });
+    gate.arrived.reaches(1);
+    // This sets the timer, without which no call with a deadline enters the inject queue.
+    let _outsider = pool.spawn_bounded(|| ());
+    gate.open();
+    block_on(parent).unwrap().unwrap();
+}
