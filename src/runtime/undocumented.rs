@@ -188,7 +188,7 @@ pub(crate) fn spawn_job<T: Send + 'static>(
 
 /// Whether tokio's panic for want of a thread would come now, and could not be caught. tokio has no
 /// fallible `spawn_blocking`, so under `panic = "abort"` this asks the OS for threads first.
-pub(crate) fn spawn_blocking_may_abort() -> bool {
+pub(super) fn spawn_blocking_may_abort() -> bool {
     /// More than tokio needs, since a joined thread counts against the OS's limits a moment longer.
     const TRIAL_THREADS: usize = 3;
     if cfg!(panic = "unwind") {

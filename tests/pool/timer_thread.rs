@@ -50,3 +50,14 @@ fn a_spawn_handler_that_blocks_holds_up_no_deadline() {
     std::thread::spawn(move || pool.task().start_within(MS).spawn_blocking(task));
     dropped.reaches(1);
 }
+
+#[apply(guarded)]
+fn offloaded_code_cannot_reach_the_timer_threads_runtime() {
+    let (pool, (sender, seen)) = (pool(1, 1), mpsc::channel());
+    let _busy = Gate::holding(&pool, 1);
+    let capture = OnDrop(move || _ = sender.send(Handle::try_current().is_ok()));
+    pool.task()
+        .start_within(MS)
+        .spawn_blocking(|| drop(capture));
+    assert_eq!(seen.recv(), Ok(false));
+}

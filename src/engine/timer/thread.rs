@@ -6,10 +6,6 @@ use async_channel::{Receiver, Sender};
 use futures_util::future::BoxFuture;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
-
-/// It outlasts the watchdog's period, so that publishing metrics needs no new thread each time.
-const OFFLOAD_KEEP_ALIVE: Duration = Duration::from_millis(150);
 
 pub(super) struct TimerThread {
     tasks: Sender<BoxFuture<'static, ()>>,
@@ -69,8 +65,6 @@ fn run(tasks: Receiver<BoxFuture<'static, ()>>) {
     crate::sys::affinity::reset();
     crate::sys::priority::restore();
     let runtime = tokio::runtime::Builder::new_current_thread()
-        .thread_name("pool-offload")
-        .thread_keep_alive(OFFLOAD_KEEP_ALIVE)
         .enable_time()
         .build();
     let runtime = runtime.expect("a runtime without an I/O driver asks nothing of the OS");
