@@ -121,6 +121,7 @@ impl Scheduler {
     /// That step admits waiters itself, and leaves every other worker as it was.
     #[inline]
     pub(crate) fn is_settled(&mut self, now: Instant) -> bool {
+        let was_head_held = self.is_head_held;
         let is_settled = self.idle.tasks_are_short()
             && self.loans.is_empty()
             && self.offers.len() == 0
@@ -131,7 +132,8 @@ impl Scheduler {
             && (self.queue.counts().waiting > 0 || !self.injected_calls_wait)
             && self.queue.earliest_deadline() >= self.timers.due_at(Timer::Expire)
             && self.timers.due_at(Timer::Watchdog) <= now + PATIENCE
-            && !self.needs_worker(now);
+            && !self.needs_worker(now)
+            && !self.may_admit_more(was_head_held);
         if cfg!(debug_assertions) && is_settled {
             let before = self.effects.len();
             self.settle(now);
@@ -142,6 +144,15 @@ impl Scheduler {
             );
         }
         is_settled
+    }
+
+    /// Whether a waiter that a free permit was kept from may have it now. Its forecast changes with
+    /// every start, and it may pass only a head that is known to be held.
+    #[inline]
+    fn may_admit_more(&self, was_head_held: bool) -> bool {
+        self.queue.counts().waiting > 0
+            && (self.is_head_held != was_head_held || self.queue.has_postponed())
+            && self.queue.free().permits > 0
     }
 
     #[inline]
