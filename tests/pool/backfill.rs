@@ -7,6 +7,7 @@ use crate::ways::*;
 use crate::work::*;
 use futures::{StreamExt, stream};
 use spawn_bounded::{Growth, JoinHandle, Nature, Pool, Priority, TaskBuilder};
+use std::time::Duration;
 
 const LIGHT: usize = 1;
 const OTHER: usize = 2;
@@ -233,8 +234,13 @@ async fn a_site_that_is_now_and_then_long_is_light_and_passes_its_own_long_tasks
     }
     let (pool, gate) = (default_pool(), BusyGate::default());
     for number in 0..100 {
-        let time = if number % 10 == 0 { 20 * MS } else { MS / 100 };
-        let work = move || (time >= MS).then(|| compute(time)).unwrap_or_default();
+        let work = move || {
+            compute(if number % 10 == 0 {
+                20 * MS
+            } else {
+                Duration::ZERO
+            })
+        };
         from_site::<LIGHT>(pool.task(), work).await.unwrap();
     }
     assert_eq!(pool.sites()[0].nature, Nature::Light);

@@ -173,8 +173,10 @@ async fn a_tower_wake_up_that_a_shed_clone_never_uses_passes_on() {
     use tower::ServiceExt;
     let pool = pool(1, 0);
     let (permit, mut shed) = (pool.try_reserve().unwrap(), vec![pool.service(|()| ()); 5]);
-    shed.iter_mut()
-        .for_each(|clone| drop(pending(clone.ready())));
+    assert!(
+        shed.iter_mut()
+            .all(|clone| clone.ready().now_or_never().is_none())
+    );
     let waiting = pending(pool.service(|()| ()).oneshot(()));
     drop(permit);
     waiting.await.unwrap();

@@ -315,10 +315,6 @@ impl Peak {
         })
     }
 
-    pub fn now(&self) -> usize {
-        self.0[0].load(SeqCst)
-    }
-
     pub fn highest(&self) -> usize {
         self.0[1].load(SeqCst)
     }
