@@ -1,5 +1,5 @@
-//! Mixes every operation at random for as long as asked, and checks that nothing is lost, nothing
-//! hangs and nothing grows.
+//! Mixes every operation, option and setting at random for as long as asked. It checks that nothing
+//! is lost, hangs or grows, that each serial key keeps its order, and that the bytes stay bounded.
 //!
 //! `cargo run --release --example soak -- --tasks 100000000 --seconds 3600`
 //!
@@ -8,14 +8,21 @@
 use clap::Parser;
 use fastrand::Rng;
 use futures::{FutureExt, StreamExt};
-use spawn_bounded::{Growth, Pool, WhenFull};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use spawn_bounded::{Growth, Pool, Priority, State, TaskBuilder, WhenAbandoned, WhenFull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use tower::ServiceExt;
 
 const HANG: Duration = Duration::from_secs(120);
 const MICRO: Duration = Duration::from_micros(1);
+/// No pool's `max_bytes` is above this.
+const MAX_BYTES: usize = 1_000;
+const KEYS: usize = 8;
+/// A permit or a nested wait can bring a key's oldest task in above the limits, so they use only
+/// the keys from this one on. The bytes of those keys' tasks are not checked.
+const FIRST_LOOSE_KEY: usize = 4;
 
 #[derive(Parser)]
 #[command(about = "Stress-tests the pool. Stops at whichever limit comes first")]
@@ -35,23 +42,147 @@ static MADE: AtomicU64 = AtomicU64::new(0);
 static RAN: AtomicU64 = AtomicU64::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
+/// A panic in a task would pass for a planned one.
+fn require(holds: bool, otherwise: &str) {
+    if !holds {
+        eprintln!("{otherwise}");
+        std::process::exit(1);
+    }
+}
+
+/// What the running tasks of one pool hold.
+#[derive(Default)]
+struct Held {
+    keys: [AtomicBool; KEYS],
+    bytes: AtomicUsize,
+}
+
+/// One async task that calls a pool. Its calls are numbered in the order that it makes them.
+struct Caller {
+    pool: Pool,
+    held: Arc<Held>,
+    /// For each key, the number of this caller's latest call to have started.
+    started: [AtomicU64; KEYS],
+    /// Some rounds use no options, since those keep a pool off its fastest paths.
+    uses_options: bool,
+}
+
+/// What a call declares that its task will check.
+#[derive(Clone, Copy, Default)]
+struct Claim {
+    key: Option<usize>,
+    bytes: usize,
+    has_permit: bool,
+}
+
+impl Caller {
+    fn options(&self, random: &mut Rng, has_permit: bool) -> (TaskBuilder<'_>, Claim) {
+        let (mut options, mut claim) = (
+            self.pool.task(),
+            Claim {
+                has_permit,
+                ..Claim::default()
+            },
+        );
+        if !self.uses_options || random.bool() {
+            return (options, claim);
+        }
+        if random.bool() {
+            options = options.priority(random.choice([Priority::High, Priority::Low]).unwrap());
+        }
+        if random.bool() {
+            options = options.tenant(random.u8(..5));
+        }
+        if random.bool() {
+            let key = random.usize(if has_permit { FIRST_LOOSE_KEY } else { 0 }..KEYS);
+            (options, claim.key) = (options.serial(key), Some(key));
+        }
+        if random.bool() {
+            let most = random.choice([10, 100, 300, MAX_BYTES + 100]).unwrap();
+            let bytes = random.usize(..most);
+            options = options.bytes(bytes);
+            claim.bytes = if claim.key < Some(FIRST_LOOSE_KEY) {
+                bytes
+            } else {
+                0
+            };
+        }
+        let time = MICRO * random.u32(..200);
+        let options = match random.u8(..16) {
+            0 | 1 => options.name("named").start_within(time),
+            2 => options.cancel_after(time),
+            3 => options.run_within(time),
+            _ => options,
+        };
+        (options, claim)
+    }
+}
+
 /// Captured by every closure.
-struct Token(u64);
+struct Token {
+    number: u64,
+    value: u64,
+    claim: Claim,
+    caller: Arc<Caller>,
+}
 
 impl Token {
-    fn new(random: &mut Rng) -> Self {
-        MADE.fetch_add(1, Relaxed);
-        Self(random.u64(..))
+    fn new(caller: &Arc<Caller>, claim: Claim, random: &mut Rng) -> Self {
+        Self {
+            number: MADE.fetch_add(1, Relaxed) + 1,
+            value: random.u64(..),
+            claim,
+            caller: Arc::clone(caller),
+        }
     }
 
     fn run(self) -> u64 {
         RAN.fetch_add(1, Relaxed);
-        match self.0 % 2_000 {
-            0..4 => std::panic::resume_unwind(Box::new("a planned panic")),
-            4 => std::thread::sleep(100 * MICRO),
+        let (
+            Caller {
+                pool,
+                held,
+                started,
+                ..
+            },
+            claim,
+        ) = (&*self.caller, self.claim);
+        if let Some(key) = claim.key {
+            require(
+                !held.keys[key].swap(true, Relaxed),
+                "two tasks of one key ran at once",
+            );
+            require(
+                started[key].swap(self.number, Relaxed) < self.number,
+                "a key's tasks ran out of order",
+            );
+        }
+        // A draining pool no longer keeps room for unused permits.
+        let is_extra = claim.bytes > 0 && claim.has_permit && pool.state() != State::Running;
+        let bytes = if is_extra { 0 } else { claim.bytes };
+        if bytes > 0 {
+            let others = held.bytes.fetch_add(bytes, Relaxed);
+            require(
+                others == 0 || others + bytes <= MAX_BYTES,
+                "the running tasks hold too many bytes",
+            );
+        }
+        match self.value % 2_000 {
+            4..12 => std::thread::sleep(100 * MICRO),
+            12 => {
+                let start = Instant::now();
+                while start.elapsed() < 1_000 * MICRO {}
+            }
             _ => {}
         }
-        self.0
+        held.bytes.fetch_sub(bytes, Relaxed);
+        claim
+            .key
+            .inspect(|&key| held.keys[key].store(false, Relaxed));
+        if self.value % 2_000 < 4 {
+            std::panic::resume_unwind(Box::new("a planned panic"));
+        }
+        self.value
     }
 }
 
@@ -79,59 +210,98 @@ fn reconfigure(pool: &Pool, random: &mut Rng) {
             WhenFull::Reject,
             WhenFull::DropOldest,
         ][random.usize(..4)];
+        config.when_abandoned = match random.u8(..4) {
+            0 => WhenAbandoned::Abort,
+            _ => WhenAbandoned::Run,
+        };
+        config.strict_order = random.u8(..4) == 0;
+        config.max_wait = (random.u8(..3) == 0).then(|| MICRO * random.u32(..2_000));
+        config.max_bytes = random.choice([MAX_BYTES / 4, MAX_BYTES]);
+        config.tenant_share = random.choice([0.0, 0.3, 1.0, 1.0]).unwrap();
     });
     changed.unwrap();
 }
 
-async fn one_operation(pool: &Pool, random: &mut Rng) {
-    let token = Token::new(random);
-    let expected = token.0;
+async fn one_operation(caller: &Arc<Caller>, random: &mut Rng) {
+    let (pool, operation) = (&caller.pool, random.u16(..1_000));
+    let (options, claim) = caller.options(random, (840..960).contains(&operation));
+    let token = Token::new(caller, claim, random);
+    let expected = token.value;
     let task = move || token.run();
-    let handle = match random.u16(..1_000) {
-        0..400 => pool.spawn_bounded(task),
-        400..500 => return drop(pool.spawn_blocking(task)),
-        500..550 => return drop(pool.spawn_bounded(task).now_or_never()),
-        550..580 => return drop(pool.submit(task).now_or_never()),
-        580..610 => return drop(pool.task().abort_on_drop().spawn_bounded(task)),
-        610..640 => return drop(pool.reserve().now_or_never()),
-        640..700 => pool
-            .task()
-            .name("named")
-            .start_within(MICRO * random.u32(..200))
-            .spawn_bounded(task),
-        700..780 => match pool.submit(task).await {
+    let handle = match operation {
+        0..430 => options.spawn_bounded(task),
+        430..530 => return drop(options.spawn_blocking(task)),
+        530..580 => return drop(options.spawn_bounded(task).now_or_never()),
+        580..610 => return drop(options.submit(task).now_or_never()),
+        610..640 => return drop(options.abort_on_drop().spawn_bounded(task)),
+        640..670 => return drop(options.reserve().now_or_never()),
+        670..680 => {
+            let items = options.stream(|items| Ok(items.send(task())?));
+            return items.for_each(async |_| ()).await;
+        }
+        680..760 => match options.submit(task).await {
             Ok(handle) => handle,
             Err(_) => return,
         },
-        780..860 => pool
-            .try_submit(task)
-            .unwrap_or_else(|refused| pool.spawn_blocking(refused.into_inner())),
-        860..940 => match pool.reserve().await {
+        760..840 => (options.clone().try_submit(task))
+            .unwrap_or_else(|refused| options.spawn_blocking(refused.into_inner())),
+        840..860 => match options.try_reserve() {
             Ok(permit) => permit.spawn(task),
             Err(_) => return,
         },
-        940..960 => return drop(pool.service(Token::run).oneshot(Token::new(random)).await),
+        860..940 => match options.reserve().await {
+            Ok(permit) => permit.spawn(task),
+            Err(_) => return,
+        },
+        940..960 => {
+            let request = Token::new(caller, claim, random);
+            return drop(options.service(Token::run).oneshot(request).await);
+        }
         960..980 => {
-            let tokens: Vec<Token> = (0..40).map(|_| Token::new(random)).collect();
-            let results = pool.map_unordered(futures::stream::iter(tokens), Token::run);
+            let tokens: Vec<Token> = (0..40).map(|_| Token::new(caller, claim, random)).collect();
+            let results = options.map_unordered(futures::stream::iter(tokens), Token::run);
             return results
                 .take(random.usize(30..50))
                 .for_each(async |_| ())
                 .await;
         }
-        980..982 => {
-            let (inner, child) = (pool.clone(), Token::new(random));
-            pool.spawn_bounded(move || {
-                let _ = futures::executor::block_on(inner.spawn_bounded(|| child.run()));
+        980..984 => {
+            let (inner, child) = (pool.clone(), Token::new(caller, Claim::default(), random));
+            // If both had keys, two such tasks could wait for each other.
+            let has_key = caller.uses_options && claim.key.is_none();
+            let key = has_key.then(|| random.usize(FIRST_LOOSE_KEY..KEYS));
+            let demand = caller
+                .uses_options
+                .then(|| (random.u8(..5), random.usize(..MAX_BYTES)));
+            options.spawn_bounded(move || {
+                let options = key.into_iter().fold(inner.task(), TaskBuilder::serial);
+                let options = match demand {
+                    Some((tenant, bytes)) => options.tenant(tenant).bytes(bytes),
+                    None => options,
+                };
+                let _ = futures::executor::block_on(options.spawn_bounded(|| child.run()));
                 task()
             })
         }
-        982 => return reconfigure(pool, random),
-        983 => return drop((pool.stats(), pool.running_tasks(), pool.events())),
+        984 => return reconfigure(pool, random),
+        985 => {
+            let tasks = (pool.running_tasks(), pool.queued_tasks());
+            return drop((pool.stats(), pool.sites(), tasks, pool.events()));
+        }
+        986..990 => {
+            for _ in 0..100 {
+                let token = Token::new(caller, claim, random);
+                options.clone().spawn_bounded(|| token.run()).now_or_never();
+            }
+            return;
+        }
         _ => {
-            return (0..100)
-                .map(|_| Token::new(random))
-                .for_each(|it| drop(pool.spawn_blocking(|| it.run())));
+            for _ in 0..100 {
+                let (options, claim) = caller.options(random, false);
+                let token = Token::new(caller, claim, random);
+                options.spawn_blocking(|| token.run());
+            }
+            return;
         }
     };
     if let Ok(result) = handle.await {
@@ -147,20 +317,29 @@ fn round(random: &mut Rng) -> (u64, u64) {
     });
     let pool = pool.build().unwrap();
     reconfigure(&pool, random);
+    let pools = [pool.clone(), Pool::global().clone()].map(|pool| (pool, Arc::<Held>::default()));
+    let uses_options = random.u8(..4) > 0;
     std::thread::scope(|scope| {
         for mut builder in [
             tokio::runtime::Builder::new_multi_thread(),
             tokio::runtime::Builder::new_current_thread(),
         ] {
-            let (pool, mut random) = (&pool, random.fork());
+            let (pool, pools, mut random) = (&pool, &pools, random.fork());
             scope.spawn(move || {
                 let runtime = builder.worker_threads(2).build().unwrap();
                 let caller = |index: usize| {
-                    let pool = if index % 4 == 3 { Pool::global() } else { pool }.clone();
+                    let (pool, held) = pools[usize::from(index % 4 == 3)].clone();
+                    let started = Default::default();
+                    let caller = Arc::new(Caller {
+                        pool,
+                        held,
+                        started,
+                        uses_options,
+                    });
                     let mut random = random.fork();
                     runtime.spawn(async move {
                         for _ in 0..random.usize(..2_000) {
-                            one_operation(&pool, &mut random).await;
+                            one_operation(&caller, &mut random).await;
                         }
                     })
                 };
@@ -194,6 +373,14 @@ fn settled_counts(pool: &Pool) -> (u64, u64) {
         [stats.running, stats.queued, stats.waiting, stats.reserved],
         [0; 4]
     );
+    assert_eq!(
+        [stats.abandoned, stats.bytes, stats.tenants, stats.keys],
+        [0; 4]
+    );
+    let by_site = pool.sites().into_iter();
+    let by_site =
+        by_site.map(|site| site.completed + site.panicked + site.cancelled + site.rejected);
+    assert_eq!(stats.submitted, by_site.sum::<u64>());
     assert_eq!(
         stats.submitted,
         stats.completed + stats.panicked + stats.cancelled + stats.rejected
@@ -237,6 +424,8 @@ fn main() {
     let (start, mut random) = (Instant::now(), Rng::with_seed(args.seed));
     let (mut offered, mut started, mut rounds) = (0, 0, 0u64);
     let mut baseline = None;
+    let bounded = Pool::builder().max_bytes(MAX_BYTES).build_global();
+    bounded.expect("nothing has used the default pool");
     loop {
         let (round, lasting) = (round(&mut random), settled_counts(Pool::global()));
         (offered, started, rounds) = (offered + round.0, started + round.1, rounds + 1);
