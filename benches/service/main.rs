@@ -12,6 +12,8 @@ mod peer;
 mod pools;
 #[path = "../../examples/service/request_id.rs"]
 mod request_id;
+#[path = "../../examples/service/runtime.rs"]
+mod runtime;
 mod server;
 #[allow(dead_code, reason = "logins and exports are not part of the load")]
 #[path = "../../examples/service/store.rs"]
@@ -243,7 +245,7 @@ fn caption() -> anyhow::Result<String> {
 }
 
 fn main() -> anyhow::Result<()> {
-    common::serve_child(server::serve);
+    common::serve_child(|run| runtime::new().unwrap().block_on(server::serve(run)));
     let args: Args = common::parse_with_rounds("1");
     if !args.wants("service") {
         return Ok(());

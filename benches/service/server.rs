@@ -70,7 +70,6 @@ async fn app(contender: Contender, folder: &Path) -> Router {
 }
 
 /// Prints its address, and serves until it is killed, its parent has gone or it reaches the cap.
-#[tokio::main]
 pub async fn serve((contender, folder): (Contender, PathBuf)) {
     std::thread::spawn(|| {
         let _ = std::io::stdin().read(&mut [0]);

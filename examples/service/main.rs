@@ -7,6 +7,7 @@ mod export;
 mod failure;
 mod pools;
 mod request_id;
+mod runtime;
 mod settings;
 mod store;
 mod uploads;
@@ -44,9 +45,11 @@ struct Args {
     uploads: PathBuf,
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let args = Args::parse();
+fn main() -> anyhow::Result<()> {
+    runtime::new()?.block_on(serve(Args::parse()))
+}
+
+async fn serve(args: Args) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
         .with_ansi(false)
         .with_writer(std::io::stderr)
