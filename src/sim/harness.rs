@@ -17,12 +17,12 @@ use std::task::{Wake, Waker};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Os {
     Linux,
-    MacOs,
+    Mac,
     Windows,
 }
 
 impl Os {
-    pub(super) const ALL: [Self; 3] = [Self::Linux, Self::MacOs, Self::Windows];
+    pub(super) const ALL: [Self; 3] = [Self::Linux, Self::Mac, Self::Windows];
 
     pub(super) fn machine(self, cpus: usize) -> Machine {
         Machine {

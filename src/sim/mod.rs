@@ -9,3 +9,8 @@ mod timed;
 
 /// The sizes of machine that are simulated.
 const CPU_COUNTS: [usize; 5] = [1, 2, 8, 64, 128];
+
+/// The number in the environment variable `SEED` or `SEEDS`.
+fn setting(name: &str) -> Option<u64> {
+    Some(std::env::var(name).ok()?.parse().expect("a number"))
+}

@@ -4,7 +4,9 @@ use super::Stepper;
 use crate::config::WhenFull;
 use crate::error::RefusalKind;
 use crate::sched::{Admission, Caller};
+use crate::sys::time::MILLI;
 use crate::task::{Demand, Kind, Options};
+use std::time::Duration;
 
 fn call(sim: &mut Stepper, kind: Kind, demand: Demand) -> Admission {
     let options = Options {
@@ -61,4 +63,31 @@ fn a_reservation_may_follow_a_serial_call_that_took_the_last_of_its_half() {
         assert_eq!(call(&mut sim, kind, demand), Admission::Admitted);
     }
     assert_eq!((sim.stats().queued, sim.stats().reserved), (1, 1));
+}
+
+#[test]
+fn a_postponed_claim_does_not_wait_behind_one_whose_tenant_is_at_its_share() {
+    let mut sim = Stepper::with_limits(1, 1, 10);
+    sim.reconfigure(|config| (config.max_wait, config.tenant_share) = (Some(Duration::ZERO), 0.0));
+    sim.spawn(1);
+    sim.pass(MILLI);
+    sim.drain();
+    let of_tenant = |tenant: u64| Demand {
+        tenant: Some(tenant),
+        ..Demand::default()
+    };
+    assert_eq!(
+        call(&mut sim, Kind::Reserve, of_tenant(1)),
+        Admission::Admitted
+    );
+    sim.spawn(1);
+    sim.pass(0);
+    for tenant in [1, 1, 1, 1, 1, 1, 1, 1, 2] {
+        assert_eq!(
+            call(&mut sim, Kind::Reserve, of_tenant(tenant)),
+            Admission::Waiting
+        );
+    }
+    sim.drain();
+    assert_eq!(sim.stats().reserved, 2);
 }

@@ -6,6 +6,7 @@
 use crate::config::{Config, Growth, WhenFull};
 use crate::error::{RefusalKind, TaskError};
 use crate::observe::State;
+use crate::runtime::is_same;
 use crate::sched::{Admission, Caller};
 use crate::sys::time::{Instant, nanos};
 use crate::task::{Demand, Flag, Kind, NoRoom, SiteId, TaskId, TaskRef};
@@ -74,6 +75,8 @@ impl fmt::Debug for Call {
 pub(super) struct Contract {
     pub(super) config: Config,
     pub(super) state: State,
+    /// It is the default pool, and `max_threads` has not been set.
+    pub(super) lends_to_runtimes: bool,
     /// In call order.
     pub(super) calls: Vec<Call>,
     /// Tasks that have ended, whether they ran or not.
@@ -81,12 +84,16 @@ pub(super) struct Contract {
     /// Those admitted in this step, which is judged as a whole.
     admitted: Vec<TaskId>,
     step: u64,
+    /// Those that may have borrowed a thread.
+    runtimes: usize,
 }
 
 impl Contract {
-    pub(super) fn new(config: Config) -> Self {
+    pub(super) fn new(config: Config, runtimes: usize) -> Self {
         Self {
             config,
+            lends_to_runtimes: runtimes > 0,
+            runtimes,
             state: State::Running,
             calls: Vec::new(),
             ended: 0,
@@ -280,9 +287,17 @@ impl Contract {
         }
     }
 
+    fn may_borrow_for_runtime(&self, call: &Call) -> bool {
+        let is_sibling = |it: &Call| is_same(it.entry.header.tracker, call.entry.header.tracker);
+        self.lends_to_runtimes && call.kind.is_task() && !self.at(Running).any(is_sibling)
+    }
+
     /// Checks the admissions of this step against the bounds and the order.
     pub(super) fn check_admissions(&mut self) {
         let admitted = std::mem::take(&mut self.admitted);
+        for index in 0..self.calls.len() {
+            self.calls[index].may_borrow |= self.may_borrow_for_runtime(&self.calls[index]);
+        }
         // A key's oldest task goes above the limit when a later one holds a permit.
         let is_exempt = |call: &Call| {
             let is_overtaken = || {
@@ -359,7 +374,7 @@ impl Contract {
         );
         let mut has_passed = false;
         if !call.may_borrow {
-            let lenders = self.at(Running).filter(|it| it.has_lent).count();
+            let lenders = self.at(Running).filter(|it| it.has_lent).count() + self.runtimes;
             let borrowers = self.at(Running).filter(|it| it.may_borrow).count();
             assert!(
                 self.at(Running).count() - lenders.min(borrowers) < self.config.max_threads
@@ -459,7 +474,7 @@ impl Contract {
         self.at(Waiting)
             .filter(|it| !it.is_behind_key && flows.insert((it.demand.priority, it.demand.tenant)))
             .filter(|it| {
-                !(it.may_be_postponed && (self.has_tasks() || self.at(Waiting).count() > 1))
+                !(it.may_be_postponed && self.config.max_wait.is_some() && self.has_tasks())
             })
             // The bytes may be kept for another waiter.
             .filter(|it| it.demand.bytes == 0 || sized == 1)
@@ -484,5 +499,12 @@ impl Contract {
         may_start()
             .next()
             .filter(|_| self.at(Running).count() < threads)
+    }
+
+    /// A task that other runtimes' tasks keep out, although its own has nothing running.
+    pub(super) fn task_of_unserved_runtime(&self) -> Option<&Call> {
+        self.at(Running).next()?;
+        let mut unstarted = self.at(Queued).chain(self.at(Waiting));
+        unstarted.find(|it| it.demand == Demand::default() && self.may_borrow_for_runtime(it))
     }
 }

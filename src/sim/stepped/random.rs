@@ -9,8 +9,8 @@ use crate::observe::State;
 use crate::runtime::{Retirement, RuntimeTracker};
 use crate::sched::tuning::STANDBY_PERIOD;
 use crate::sched::{Admission, Awaited, Caller, Timer, WorkerId};
-use crate::sim::CPU_COUNTS;
 use crate::sim::harness::Os;
+use crate::sim::{CPU_COUNTS, setting};
 use crate::sys::time::{Instant, MICRO, MILLI, SECOND};
 use crate::task::{Demand, Flag, Kind, Options, Priority, TaskId, TaskRef};
 use fastrand::Rng;
@@ -21,10 +21,10 @@ use std::time::Duration;
 
 const OPERATIONS: usize = 300;
 const KEYS: u64 = 3;
-/// The watchdog is a last resort, so nothing may depend on it.
+/// The watchdog is a last resort, so tasks must start without it.
 const ALL_BUT_WATCHDOG: [Timer; 4] = [Timer::Reap, Timer::Expire, Timer::RetrySpawn, Timer::Offers];
 
-static RUNTIME: LazyLock<RuntimeTracker> = LazyLock::new(RuntimeTracker::default);
+static RUNTIMES: LazyLock<[RuntimeTracker; 3]> = LazyLock::new(Default::default);
 
 macro_rules! trace {
     ($run:expr, $($message:tt)*) => {
@@ -47,6 +47,7 @@ struct Mix {
     /// Settings other than the sizes.
     settings: f64,
     sites: usize,
+    runtimes: usize,
     /// The longest time between operations, as a power of ten of nanoseconds.
     slowness: u32,
 }
@@ -108,16 +109,19 @@ impl Run {
             nesting: share(),
             settings: share().sqrt() / 2.0,
             sites: one_of(&mut random, &[1, 3, 30]),
+            runtimes: one_of(&mut random, &[1, 1, RUNTIMES.len()]),
             slowness: random.u32(3..9),
         };
         let config = any_config(&mut random, mix.settings);
         let cpus = CPU_COUNTS[seed as usize % CPU_COUNTS.len()];
-        let machine = one_of(&mut random, &Os::ALL).machine(cpus);
+        let mut machine = one_of(&mut random, &Os::ALL).machine(cpus);
+        machine.replaces_tokios_pools = mix.runtimes > 1 && random.bool();
+        let borrowers = mix.runtimes * usize::from(machine.replaces_tokios_pools);
         Self {
             random,
             mix,
             sim: Stepper::new(config.clone(), machine),
-            contract: Contract::new(config),
+            contract: Contract::new(config, borrowers),
             waits: BTreeMap::new(),
             ancestors_keys: BTreeMap::new(),
             unwoken: BTreeSet::new(),
@@ -202,7 +206,8 @@ impl Run {
         };
         let site = self.random.usize(..self.mix.sites);
         let mut header = self.sim.pool.header(kind, site, options);
-        header.tracker = kind.is_task().then_some(&*RUNTIME);
+        let runtime = &RUNTIMES[self.random.usize(..self.mix.runtimes)];
+        header.tracker = kind.is_task().then_some(runtime);
         let (id, entry) = (header.id, self.sim.pool.entry(header));
         // An offer or a permit is this call's to use, and no longer keeps anything from it.
         let claim = caller.claim.map(|claim| self.contract.remove(claim));
@@ -463,6 +468,8 @@ impl Run {
             0..8 => {
                 let config = any_config(&mut self.random, self.mix.settings);
                 trace!(self, "{config:?}");
+                self.contract.lends_to_runtimes &=
+                    config.max_threads == self.contract.config.max_threads;
                 self.contract.config = config.clone();
                 self.sim.change(|it, _| it.reconfigure(config));
             }
@@ -535,6 +542,15 @@ impl Run {
             .map(|it| it.id)
         {
             assert!(self.step_towards(start + 30 * SECOND), "{id} is stranded");
+        }
+        // A search of the queue at the end of each task would cost too much, so this may take the watchdog.
+        let end = self.sim.pool.now + SECOND;
+        while let Some(id) = self.contract.task_of_unserved_runtime().map(|it| it.id) {
+            assert!(
+                self.sim.step_towards(end, &Timer::ALL),
+                "the runtime of {id} is not served"
+            );
+            self.check();
         }
     }
 
@@ -624,11 +640,10 @@ impl Drop for Replay {
 
 #[test]
 fn random_operations_keep_the_contract() {
-    let number = |name: &str| Some(std::env::var(name).ok()?.parse::<u64>().expect("a number"));
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(200), |seed| seed..seed + 1);
+    let seeds = setting("SEED").map_or(0..setting("SEEDS").unwrap_or(200), |seed| seed..seed + 1);
     let failures = seeds.filter(|&seed| {
         let run = || {
-            let mut replay = Replay(seed, Run::new(seed, number("SEED").is_some()));
+            let mut replay = Replay(seed, Run::new(seed, setting("SEED").is_some()));
             let run = &mut replay.1;
             trace!(run, "{:?}", run.contract.config);
             if run.chance(0.2) {

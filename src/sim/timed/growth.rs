@@ -44,7 +44,7 @@ fn computations_get_about_one_thread_for_each_cpu_whatever_the_clocks() {
     on_machines(&Os::ALL, |os, cpus| {
         for length in [2 * MILLI, 20 * MILLI] {
             let peak = peak_once_known(os, cpus, &[Compute(length)], 60 * MILLI + 5 * length);
-            ensure!((peak, length), <, (cpus + cpus / 4 + 2, 0));
+            ensure!(peak, <=, cpus + cpus / 4 + 1);
         }
         Ok(())
     });
@@ -53,7 +53,7 @@ fn computations_get_about_one_thread_for_each_cpu_whatever_the_clocks() {
 #[test]
 fn work_that_is_done_elsewhere_gets_few_threads_once_its_site_is_known() {
     on_machines(&Os::ALL, |os, cpus| {
-        let peak = peak_once_known(os, cpus, &[Delegate(2 * MILLI)], 4 * SECOND);
+        let peak = peak_once_known(os, cpus, &[Delegate(4 * MILLI)], 5 * SECOND);
         ensure!(peak, <=, 4 * cpus);
         Ok(())
     });
@@ -140,6 +140,27 @@ fn tasks_that_spin_for_each_other_all_finish() {
         let count = 2 * cpus + 6;
         let source = world.add(Source::new(0, Burst(count), &[SpinFor(count)]));
         ensure!(world.run_tasks(source, count, 120 * SECOND).done(), ==, count);
+        Ok(())
+    });
+}
+
+#[test]
+fn tasks_that_spin_for_each_other_finish_beside_a_stream_that_is_measured() {
+    let mut world = World::new(Os::Linux, 2);
+    world.add(Source::new(1, Every(2 * MILLI), &[Compute(10 * MICRO)]));
+    let source = world.add(Source::new(0, Burst(6), &[SpinFor(6)]));
+    assert_eq!(world.run_tasks(source, 6, 30 * SECOND).done(), 6);
+}
+
+#[test]
+fn sleepers_are_not_capped_for_what_others_compute() {
+    on_machines(&Os::ALL, |os, cpus| {
+        let mut world = World::new(os, cpus);
+        world.add(Source::new(1, Burst(1), &[Delegate(100 * SECOND)]));
+        let source = world.add(Source::new(0, Callers(100), &[Sleep(50 * MILLI)]));
+        world.run_for(1_500 * MILLI);
+        world.run_for(200 * MILLI);
+        ensure!(world.tally(source).mean_running(), >=, 95.0);
         Ok(())
     });
 }

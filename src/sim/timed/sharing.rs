@@ -5,7 +5,7 @@ use super::load::Phase::Compute;
 use super::load::Source;
 use super::{Os, World, ensure, on_machines};
 use crate::config::Config;
-use crate::sys::time::{MILLI, Nanos};
+use crate::sys::time::{MICRO, MILLI, Nanos};
 use crate::task::{Demand, Priority};
 use std::time::Duration;
 
@@ -36,12 +36,15 @@ fn check_share(flows: [Flow; 2], expected: f64) {
                     ..source
                 })
             });
+            // The first tasks of a site are charged too little, and that takes a while to repay.
+            world.run_for(200 * MILLI);
             let span = 50 * MILLI + 1_000 * MILLI / cpus as Nanos;
             world.run_for(span);
             world.run_for(2 * span);
             let [first, second] = sources.map(|source| world.tally(source).mean_running());
             let share = second / (first + second);
-            ensure!(((share / expected - 1.0).abs(), share, max_threads, flows[1].site), <, (0.25, 0.0, 0, 0));
+            ensure!(share, >, 0.75 * expected);
+            ensure!(share, <, 1.25 * expected);
         }
         Ok(())
     });
@@ -99,15 +102,22 @@ fn a_lower_priority_gets_about_a_sixteenth() {
     }
 }
 
+fn with_max_wait(os: Os, cpus: usize) -> World {
+    let max_wait = Some(Duration::from_nanos(MAX_WAIT));
+    World::with_config(
+        os,
+        cpus,
+        Config {
+            max_wait,
+            ..Config::default()
+        },
+    )
+}
+
 /// Calls come at three times capacity, for each length of task in turn, and then at a quarter of it.
 fn check_overload(lengths: &[Nanos]) {
     on_machines(&[Os::Linux, Os::Windows], |os, cpus| {
-        let max_wait = Some(Duration::from_nanos(MAX_WAIT));
-        let config = Config {
-            max_wait,
-            ..Config::default()
-        };
-        let mut world = World::with_config(os, cpus, config);
+        let mut world = with_max_wait(os, cpus);
         let gap = |length: Nanos| length / cpus as Nanos;
         let source = world.add(Source::new(0, Poisson(gap(lengths[0]) / 3), &[]));
         for &length in lengths {
@@ -136,4 +146,37 @@ fn max_wait_keeps_long_tasks_in_time_under_overload() {
 #[test]
 fn max_wait_keeps_short_tasks_in_time_under_overload_and_when_they_lengthen() {
     check_overload(&[2 * MILLI, 30 * MILLI]);
+}
+
+#[test]
+fn max_wait_does_not_refuse_a_light_call_for_a_heavy_backlog() {
+    on_machines(&Os::ALL, |os, cpus| {
+        let mut world = with_max_wait(os, cpus);
+        let gap = 20 * MILLI / cpus as Nanos;
+        world.add(Source::new(0, Poisson(gap), &[Compute(60 * MILLI)]));
+        let light = world.add(Source::new(1, Poisson(2 * MILLI), &[Compute(10 * MICRO)]));
+        world.run_for(200 * MILLI);
+        world.run_for(300 * MILLI);
+        ensure!(world.tally(light).shed, ==, 0);
+        ensure!(world.tally(light).p99(), <=, MILLI);
+        Ok(())
+    });
+}
+
+#[test]
+fn one_tenants_flood_costs_another_none_of_its_answers() {
+    on_machines(&[Os::Linux], |os, cpus| {
+        let mut world = with_max_wait(os, cpus);
+        let length = 5 * MILLI * cpus.min(4) as Nanos;
+        let gap = length / cpus as Nanos;
+        let [_, quiet] = [(1, gap / 2), (2, 5 * gap)].map(|(tenant, gap)| {
+            let mut source = Source::new(0, Poisson(gap), &[Compute(length)]);
+            source.demand.tenant = Some(tenant);
+            world.add(source)
+        });
+        world.run_for(200 * MILLI);
+        let quiet = world.run_tasks(quiet, 300, 100_000 * MILLI);
+        ensure!(quiet.shed, ==, 0);
+        Ok(())
+    });
 }

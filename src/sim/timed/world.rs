@@ -11,6 +11,7 @@ use crate::sched::{
     Action, Admission, Caller, Effect, Ended, Job, Measurement, Sample, Timer, WorkerId,
 };
 use crate::sim::harness::{Harness, Os};
+use crate::sim::setting;
 use crate::sys::cpu_clock::{CpuClocks, CpuUse};
 use crate::sys::time::{Instant, MICRO, MILLI, Nanos};
 use crate::task::{Kind, Options, TaskId, TaskRef};
@@ -126,7 +127,7 @@ impl World {
         Self {
             pool: Harness::new(config, machine),
             clocks: machine.clocks,
-            random: Rng::with_seed(1),
+            random: Rng::with_seed(setting("SEED").unwrap_or(1)),
             events: BinaryHeap::new(),
             cpus: Cpus::new(cpus),
             threads: Vec::new(),
