@@ -12,7 +12,8 @@ fn a_high_call_in_the_inject_queue_is_seen_by_a_worker_that_finishes() {
     check_reaching(3, || {
         let (model, log) = (Model::new(limits(1, 1, 2)), Log::default());
         let ((await_start, start), end) = (signal(), log.task("r"));
-        model.pool.spawn_blocking(|| (start(), end()));
+        // The worker of a detached task would drain the inject queue anyway.
+        let _running = model.pool.spawn_blocking(|| (start(), end()));
         await_start();
         let normal = model.pool.spawn_blocking(log.task("n"));
         // This drains the inject queue, so that the worker has a head to go straight on to.

@@ -108,3 +108,21 @@ fn a_held_wake_up_does_not_stay_behind_a_task_that_blocks() {
         assert_eq!(model.finish(), 5);
     });
 }
+
+#[test]
+fn a_worker_that_goes_straight_on_leaves_no_task_unattended() {
+    check(2, || {
+        let model = Model::new(limits(2, 2, 1).max_bytes(2));
+        // Only the tasks of a site that is known to be short may skip `settle`.
+        let spawn = |bytes: usize, task: Box<dyn FnOnce() + Send>| {
+            model.pool.task().bytes(bytes).spawn_blocking(task)
+        };
+        block_on(spawn(0, Box::new(|| ()))).unwrap();
+        // The end of the first admits both of the others.
+        let (wait, release) = signal();
+        let _first = spawn(2, Box::new(|| ()));
+        let (second, _third) = (spawn(1, Box::new(wait)), spawn(1, Box::new(release)));
+        block_on(second).unwrap();
+        assert_eq!(model.finish(), 4);
+    });
+}
