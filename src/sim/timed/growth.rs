@@ -145,7 +145,7 @@ fn tasks_that_spin_for_each_other_all_finish() {
 }
 
 #[test]
-fn tasks_that_spin_for_each_other_finish_beside_a_stream_that_is_measured() {
+fn tasks_that_spin_for_each_other_finish_beside_light_ones() {
     let mut world = World::new(Os::Linux, 2);
     world.add(Source::new(1, Every(2 * MILLI), &[Compute(10 * MICRO)]));
     let source = world.add(Source::new(0, Burst(6), &[SpinFor(6)]));
@@ -163,4 +163,16 @@ fn sleepers_are_not_capped_for_what_others_compute() {
         ensure!(world.tally(source).mean_running(), >=, 95.0);
         Ok(())
     });
+}
+
+#[test]
+fn a_crowd_that_wakes_to_compute_is_not_taken_for_blocked_for_good() {
+    let mut world = World::new(Os::Linux, 1);
+    let phases = [Sleep(MILLI), Compute(20 * MILLI)];
+    let source = world.add(Source::new(0, Callers(600), &phases));
+    let has_shrunk = (0..60).any(|_| {
+        world.run_for(SECOND);
+        world.tally(source).peak_running <= 4
+    });
+    assert!(has_shrunk);
 }
