@@ -118,11 +118,12 @@ fn a_worker_that_goes_straight_on_leaves_no_task_unattended() {
             model.pool.task().bytes(bytes).spawn_blocking(task)
         };
         block_on(spawn(0, Box::new(|| ()))).unwrap();
-        // The end of the first admits both of the others.
+        // The end of the first admits the next two. With no waiter left it would force a `settle`.
         let (wait, release) = signal();
         let _first = spawn(2, Box::new(|| ()));
         let (second, _third) = (spawn(1, Box::new(wait)), spawn(1, Box::new(release)));
+        let _last = spawn(2, Box::new(|| ()));
         block_on(second).unwrap();
-        assert_eq!(model.finish(), 4);
+        assert_eq!(model.finish(), 5);
     });
 }
