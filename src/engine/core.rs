@@ -13,6 +13,8 @@ pub(crate) struct Core {
     held: WakeBatch,
     /// The inject queue remembers refusals, which must go before anything leaves the queue.
     has_refusals: bool,
+    /// Tasks have been taken from the inject queue since `finish` last looked.
+    has_accepted: bool,
     scheduler: Scheduler,
     /// It is swapped with the inject queue's buffer, so that neither allocates.
     batch: Vec<TaskRef>,
@@ -24,6 +26,8 @@ pub(crate) struct Finished {
     pub(crate) completion: Completion,
     /// The caller's waker is kept for a batch, whose delivery also closes the task's tracker.
     pub(crate) is_held: bool,
+    /// The visit touched nothing that another thread had written lately.
+    pub(crate) was_quick: bool,
 }
 
 impl Core {
@@ -31,6 +35,7 @@ impl Core {
         Self {
             held: WakeBatch::default(),
             has_refusals: false,
+            has_accepted: false,
             scheduler,
             batch: Vec::new(),
         }
@@ -120,6 +125,7 @@ impl Core {
     fn accept(&mut self, Batch { first, reserved }: Batch, now: Instant) {
         self.scheduler.accept_reservations(reserved);
         if let Some(first) = first {
+            self.has_accepted = true;
             self.scheduler
                 .accept([first].into_iter().chain(self.batch.drain(..)), now);
         }
@@ -181,6 +187,7 @@ impl Core {
             action,
             completion,
             is_held,
+            was_quick: !std::mem::take(&mut self.has_accepted) && self.scheduler.running() == 1,
         }
     }
 
@@ -194,8 +201,7 @@ impl Core {
         let Some(job) = self.scheduler.take_job(worker, now) else {
             return self.change(inject, now, |it| it.action_after_task(worker, now));
         };
-        // A spinner must hear of the tasks that are left, or that there are none.
-        if self.scheduler.has_spinner() || !self.scheduler.is_settled(now) {
+        if !self.scheduler.is_settled(now) {
             self.change(inject, now, |_| ());
         }
         Action::Run(job)

@@ -21,6 +21,39 @@ pub(crate) fn execute(
     measure: Option<Instant>,
 ) -> Ended {
     let header = &task.header;
+    match header.has_options()
+        || header.trace().is_present()
+        || hooks.surround_tasks()
+        || measure.is_some()
+    {
+        true => execute_with_extras(task, hooks, admitted_at, taken, measure),
+        false => call(task, taken),
+    }
+}
+
+#[inline]
+fn call(task: &Task, started: Instant) -> Ended {
+    let panicked = task.body.call(&task.header);
+    let at = Instant::now();
+    if let Some(waker) = current::take_cancel_waker(&task.header) {
+        contain(|| drop(waker));
+    }
+    Ended {
+        panicked,
+        ran: at - started,
+        at,
+        measurement: None,
+    }
+}
+
+fn execute_with_extras(
+    task: &Task,
+    hooks: &Hooks,
+    admitted_at: Instant,
+    taken: Instant,
+    measure: Option<Instant>,
+) -> Ended {
+    let header = &task.header;
     let waited = || taken.duration_since(header.joined);
     let info = || TaskInfo {
         id: header.id,
@@ -29,29 +62,30 @@ pub(crate) fn execute(
         admission_wait: admitted_at.duration_since(header.joined),
         queue_wait: taken.duration_since(admitted_at),
     };
-    let trace = header.trace.enter(waited);
+    let trace = header.trace().enter(waited);
     let context = header.take_context();
-    let is_delayed =
-        trace.is_some() || context.is_some() || hooks.before_task.is_some() || measure.is_some();
+    // The clock is read again only where something took time, since a reading costs much of a tiny task.
+    let takes_time =
+        trace.is_some() || context.is_some() || hooks.surround_tasks() || measure.is_some();
 
-    let ended = Context::around(context, || {
+    let mut ended = Context::around(context, || {
         hooks
             .before_task
             .as_ref()
             .map(|hook| contain(|| hook(&info())));
         let stopwatch = measure.map(|meter_due| (Stopwatch::start(), meter_due));
-        let started = if is_delayed { Instant::now() } else { taken };
+        let started = if takes_time { Instant::now() } else { taken };
         header.note_start(started);
-        let panicked = task.body.call(header);
-        let at = Instant::now();
-        let ran = at - started;
-        let measurement = stopwatch.map(|(stopwatch, meter_due)| Measurement {
-            thread: stopwatch.stop(ran),
-            process: (at >= meter_due).then(cpu_clock::process_time),
+        let mut ended = call(task, started);
+        ended.measurement = stopwatch.map(|(stopwatch, meter_due)| {
+            Box::new(Measurement {
+                thread: stopwatch.stop(ended.ran),
+                process: (ended.at >= meter_due).then(cpu_clock::process_time),
+            })
         });
-        contain(|| drop(current::take_cancel_waker(header)));
         if let Some(hook) = &hooks.after_task {
-            let (task, run_time) = (info(), Duration::from_nanos(ran));
+            let (task, run_time, panicked) =
+                (info(), Duration::from_nanos(ended.ran), ended.panicked);
             contain(|| {
                 hook(&TaskReport {
                     task,
@@ -60,33 +94,32 @@ pub(crate) fn execute(
                 })
             });
         }
-        Ended {
-            panicked,
-            ran,
-            at,
-            measurement,
-        }
+        ended
     });
 
-    if !(is_delayed || hooks.after_task.is_some() || hooks.on_task_end.is_some()) {
-        return ended;
+    if takes_time {
+        let run_time = Duration::from_nanos(ended.ran);
+        let ending = if ended.panicked {
+            Ending::Panicked
+        } else {
+            Ending::Completed
+        };
+        hooks.report_end(header, ending, waited, Some(run_time));
+        if let Some(trace) = trace {
+            trace.exit(run_time, ending.as_str());
+        }
+        // The worker takes this for the start of its next task.
+        ended.at = Instant::now();
     }
-    let run_time = Duration::from_nanos(ended.ran);
-    let ending = if ended.panicked {
-        Ending::Panicked
-    } else {
-        Ending::Completed
-    };
-    hooks.report_end(header, ending, waited, Some(run_time));
-    if let Some(trace) = trace {
-        trace.exit(run_time, ending.as_str());
-    }
-    // The worker takes this for the start of its next task.
-    let at = Instant::now();
-    Ended { at, ..ended }
+    ended
 }
 
 impl Hooks {
+    #[inline]
+    fn surround_tasks(&self) -> bool {
+        self.before_task.is_some() || self.after_task.is_some() || self.on_task_end.is_some()
+    }
+
     fn report_end(
         &self,
         task: &Header,

@@ -27,8 +27,8 @@ struct WorkerLoop<'a> {
     id: WorkerId,
     thread: Arc<WorkerThread>,
     parker: Parker,
-    /// The last reading of the clock. One task's end serves as the next one's start, unless the
-    /// worker waited for a lock or ran user code in between.
+    /// The last reading of the clock. One task's end serves as the next one's start only if the
+    /// visit between them was quick. Otherwise contention would look like work for more workers.
     now: Instant,
     /// The clocks for the sample that it has been told to read.
     clocks: Vec<ThreadClock>,
@@ -134,16 +134,10 @@ impl<'a> WorkerLoop<'a> {
     }
 
     #[inline]
-    fn run_job(
-        &mut self,
-        Job {
-            task,
-            admitted_at,
-            measure,
-        }: Job,
-    ) -> Action {
+    fn run_job(&mut self, job: Job) -> Action {
+        let (admitted_at, measure) = (job.admitted_at, job.measure);
         let (hooks, recorder, now) = (&self.engine.setup.hooks, &self.thread.recorder, self.now);
-        let (task, ended) = current::run_on_worker(task, |task| {
+        let (task, ended) = current::run_on_worker(job.task, |task| {
             recorder.record_start(admitted_at - task.header.joined, now - admitted_at);
             execute(task, hooks, admitted_at, now, measure)
         });
@@ -166,6 +160,7 @@ impl<'a> WorkerLoop<'a> {
             action,
             completion,
             is_held,
+            was_quick,
         } = locked.core.finish(
             inject,
             self.id,
@@ -179,7 +174,7 @@ impl<'a> WorkerLoop<'a> {
         self.unclosed += u64::from(!is_held);
         // The task is released before its caller is woken, so that the thread which allocated it frees it.
         let unjoined = completion.has_unjoined_output.then_some(task);
-        self.wake_callers(had_effects, completion.waker);
+        self.wake_callers(had_effects || !was_quick, completion.waker);
         if let Some(task) = unjoined {
             task.body.drop_outcome();
         }
@@ -197,8 +192,8 @@ impl<'a> WorkerLoop<'a> {
             self.now,
         );
         self.prepare(&action, &locked);
-        let had_effects = self.engine.unlock(locked, UserCode::Inline);
-        self.wake_callers(had_effects, None);
+        self.engine.unlock(locked, UserCode::Inline);
+        self.wake_callers(true, None);
         action
     }
 
@@ -223,9 +218,11 @@ impl<'a> WorkerLoop<'a> {
     }
 
     #[inline]
-    fn wake_callers(&mut self, had_effects: bool, own_waker: Option<Waker>) {
-        if had_effects || !self.wakes.is_empty() || own_waker.is_some() {
-            self.wakes.deliver();
+    fn wake_callers(&mut self, took_time: bool, own_waker: Option<Waker>) {
+        if took_time || !self.wakes.is_empty() || own_waker.is_some() {
+            if !self.wakes.is_empty() {
+                self.wakes.deliver();
+            }
             wake(own_waker);
             self.now = Instant::now();
         }

@@ -126,8 +126,8 @@ impl Histogram {
         for (sum, count) in self.counts.iter_mut().zip(&tally.counts) {
             *sum += count.load(Relaxed);
         }
-        self.total += u128::from(tally.micros.load(Relaxed)) * 1_000;
-        self.total += u128::from(tally.spare_nanos.load(Relaxed));
+        self.total += u128::from(tally.high.load(Relaxed)) << LOW_BITS;
+        self.total += u128::from(tally.low.load(Relaxed));
         self.max = self.max.max(tally.max.load(Relaxed));
     }
 }
@@ -187,11 +187,14 @@ impl fmt::Debug for Histogram {
     }
 }
 
+/// Where a `Tally` splits its total.
+const LOW_BITS: u32 = 10;
+
 /// A histogram with one writer, which therefore needs no atomic additions.
 struct Tally {
     /// The total is split, because waits overlap: their sum can pass 2^64 ns within days.
-    micros: AtomicU64,
-    spare_nanos: AtomicU64,
+    high: AtomicU64,
+    low: AtomicU64,
     max: AtomicU64,
     counts: [AtomicU64; BUCKETS],
 }
@@ -199,8 +202,8 @@ struct Tally {
 impl Default for Tally {
     fn default() -> Self {
         Self {
-            micros: AtomicU64::new(0),
-            spare_nanos: AtomicU64::new(0),
+            high: AtomicU64::new(0),
+            low: AtomicU64::new(0),
             max: AtomicU64::new(0),
             counts: [const { AtomicU64::new(0) }; BUCKETS],
         }
@@ -214,9 +217,11 @@ impl Tally {
             cell.store(cell.load(Relaxed).saturating_add(more), Relaxed);
         };
         add(&self.counts[bucket_of(time)], 1);
-        add(&self.micros, time / 1_000);
-        add(&self.spare_nanos, time % 1_000);
-        self.max.store(self.max.load(Relaxed).max(time), Relaxed);
+        if time > 0 {
+            add(&self.high, time >> LOW_BITS);
+            add(&self.low, time & ((1 << LOW_BITS) - 1));
+            self.max.store(self.max.load(Relaxed).max(time), Relaxed);
+        }
     }
 }
 

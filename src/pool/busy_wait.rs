@@ -49,7 +49,7 @@ impl BusyWait {
             // Wakers' addresses would make the models differ from run to run.
             _ if cfg!(spawn_bounded_loom) || task.has(Flag::DONE) => None,
             Self::Near(due) if is_alone(waker) => {
-                if is_yield_due(task.joined) {
+                if is_yield_due(due.into()) {
                     yield_to_runtime(waker);
                     return Poll::Ready(());
                 }
@@ -84,14 +84,13 @@ fn is_alone(waker: &Waker) -> bool {
 }
 
 /// A caller whose spins keep paying never has to wait, so it would starve its runtime's timers and I/O.
+/// For tiny tasks, tokio's coop budget runs out first.
 #[inline]
-fn is_yield_due(now: Instant) -> bool {
-    thread_local!(static LAST_YIELD: Cell<Instant> = const { Cell::new(Instant::LONG_AGO) });
-    let is_due = now - LAST_YIELD.get() >= 2 * WAKE_LATENCY;
-    if is_due {
-        LAST_YIELD.set(now);
-    }
-    is_due
+fn is_yield_due(spin: Nanos) -> bool {
+    thread_local!(static SPUN: Cell<Nanos> = const { Cell::new(0) });
+    let spun = SPUN.get() + spin;
+    SPUN.set(spun % (2 * WAKE_LATENCY));
+    spun >= 2 * WAKE_LATENCY
 }
 
 /// Has tokio poll the caller again once it has looked at its timers and I/O. A caller that blocks a
@@ -106,8 +105,10 @@ fn yield_to_runtime(waker: &Waker) {
 fn spin(task: &Header, due: Instant) {
     thread_local!(static WAITS_SINCE_PAID: Cell<u64> = const { Cell::new(0) });
     let waits = WAITS_SINCE_PAID.get();
+    // A sleep in a run of spins that pay often ends with both threads on one CPU, so it costs more.
+    let give_up = due + if waits == 0 { WAKE_COST } else { SLACK };
     let has_paid = (waits < 2 || waits % MEMORY == 0)
-        && sync::spin_until(due + SLACK, |_| (), || task.has(Flag::DONE));
+        && sync::spin_until(give_up, |_| (), || task.has(Flag::DONE));
     WAITS_SINCE_PAID.set(if has_paid { 0 } else { waits + 1 });
 }
 
@@ -138,12 +139,6 @@ mod tests {
 
     #[test]
     fn a_streak_of_spins_yields_ten_times_a_millisecond() {
-        let start = Instant::now();
-        assert_eq!(
-            (0..100)
-                .filter(|step| is_yield_due(start + step * 10 * MICRO))
-                .count(),
-            10
-        );
+        assert_eq!((0..100).filter(|_| is_yield_due(10 * MICRO)).count(), 10);
     }
 }

@@ -33,8 +33,8 @@ pub(crate) struct Credits {
     pub(super) expiry_timer: Instant,
     /// Only calls from this runtime are attended.
     pub(super) only_runtime: Option<Option<&'static RuntimeTracker>>,
-    pub(super) free_bytes: u128,
-    pub(super) max_bytes: u128,
+    pub(super) free_bytes: usize,
+    pub(super) max_bytes: Option<usize>,
     /// A call with a serial key is sure of a permit while more than this many are left.
     pub(super) permits_kept_from_keys: u32,
     pub(super) has_shares: bool,
@@ -57,8 +57,8 @@ impl Credits {
             Kind::Permitted => Admission::Admitted,
             _ if is_sure && self.permits > 0 => {
                 self.permits -= 1;
-                if task.has_options() {
-                    self.free_bytes -= task.bytes() as u128;
+                if task.has_options() && self.max_bytes.is_some() {
+                    self.free_bytes -= task.bytes();
                 }
                 Admission::Admitted
             }
@@ -73,17 +73,17 @@ impl Credits {
     /// `None` if the scheduler must see the call now. Otherwise, whether a permit is all it needs.
     fn check_conditions(&self, task: &Header) -> Option<bool> {
         let demand = task.demand();
-        let bytes = demand.bytes as u128;
+        let bytes = demand.bytes;
         let deadline = task
             .start_by()
             .min(task.joined + self.max_wait.unwrap_or(Nanos::MAX));
         let needs_scheduler = deadline < self.expiry_timer
-            || bytes > self.max_bytes
+            || self.max_bytes.is_some_and(|max_bytes| bytes > max_bytes)
             || self.only_runtime.is_some_and(|runtime| !is_same(runtime, task.tracker))
             // The forecast behind `permits` is that of the plain flow.
             || (self.max_wait.is_some() && (demand.key.is_some() || !demand.is_in_plain_flow()));
-        let key_fits = self.permits > self.permits_kept_from_keys
-            && (bytes == 0 || self.max_bytes == u128::MAX);
+        let key_fits =
+            self.permits > self.permits_kept_from_keys && (bytes == 0 || self.max_bytes.is_none());
         (!needs_scheduler).then_some(
             bytes <= self.free_bytes
                 && (demand.key.is_none() || key_fits)

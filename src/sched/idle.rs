@@ -100,7 +100,7 @@ impl IdlePolicy {
         let is_crowded = now < self.crowded_until && !self.tasks_are_tiny();
         match has_spare_cpu && !is_crowded {
             true => Estimate {
-                each: self.typical_run as u32,
+                each: self.typical_run.max(LOCK_COST / 3) as u32,
                 tasks: queued.try_into().unwrap_or(u32::MAX),
             },
             false => Estimate::default(),
@@ -130,7 +130,7 @@ impl IdlePolicy {
             false => self.spins_left.saturating_sub(1),
         };
         // The worker yielded to a thread that kept the CPU, and new calls waited for all that time.
-        if spun > STANDBY_PERIOD {
+        if spun > STANDBY_PERIOD && now - self.last_start > STANDBY_PERIOD / 2 {
             self.spins_left = 0;
             self.next_trial = now + (MEMORY * spun).min(PATIENCE);
         }
@@ -140,6 +140,8 @@ impl IdlePolicy {
     pub(super) fn note_park(&mut self, parked: Nanos, now: Instant) {
         if parked < WAKE_LATENCY && now >= self.next_trial {
             (self.spins_left, self.next_trial) = (SPIN_MISSES, now + SHORT_TASK);
+        } else if parked < WAKE_COST && self.next_trial <= now + SHORT_TASK {
+            self.spins_left = self.spins_left.max(1);
         }
     }
 

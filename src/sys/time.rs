@@ -63,11 +63,14 @@ impl Sub for Instant {
     }
 }
 
+/// It goes through libc, since a direct call of the vDSO crashes under valgrind.
 #[cfg(all(not(spawn_bounded_loom), target_os = "linux"))]
 #[inline]
 fn read_clock() -> Nanos {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+    let time = nix::time::ClockId::CLOCK_MONOTONIC
+        .now()
+        .expect("Linux has a monotonic clock");
+    time.tv_sec() as Nanos * SECOND + time.tv_nsec() as Nanos
 }
 
 #[cfg(all(not(spawn_bounded_loom), not(target_os = "linux")))]

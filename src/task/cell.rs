@@ -25,7 +25,9 @@ pub(crate) struct Task<B: ?Sized = dyn Body> {
 
 pub(crate) enum Stage<F, R> {
     Unstarted(F),
-    Ended(Result<R, TaskError>),
+    Returned(R),
+    /// Boxed, so that the cell of a small task stays in the allocator's quickest size classes.
+    Failed(Box<TaskError>),
     Empty,
 }
 
@@ -142,7 +144,8 @@ fn with_stage<F, R, T>(body: &TryLock<Stage<F, R>>, act: impl FnOnce(&mut Stage<
 #[inline]
 fn take_outcome<F, R>(body: &TryLock<Stage<F, R>>) -> Option<Result<R, TaskError>> {
     match with_stage(body, |stage| mem::replace(stage, Stage::Empty)) {
-        Stage::Ended(outcome) => Some(outcome),
+        Stage::Returned(result) => Some(Ok(result)),
+        Stage::Failed(error) => Some(Err(*error)),
         _ => None,
     }
 }
@@ -168,14 +171,16 @@ where
 {
     fn call(&self, header: &Header) -> bool {
         with_stage(self, |stage| {
-            let outcome = unwind::catch(|| stage.take_closure()()).map_err(TaskError::panicked);
-            let panicked = outcome.is_err();
+            let (outcome, panicked) = match unwind::catch(|| stage.take_closure()()) {
+                Ok(result) => (Stage::Returned(result), false),
+                Err(payload) => (Stage::Failed(Box::new(TaskError::panicked(payload))), true),
+            };
             if header.is_detached() {
                 // As a part of the task, with its permit and in its span.
                 unwind::contain(|| drop(outcome));
             } else {
                 // The stage is `Empty`; forgetting it spares each task a destructor call.
-                mem::forget(mem::replace(stage, Stage::Ended(outcome)));
+                mem::forget(mem::replace(stage, outcome));
             }
             panicked
         })
@@ -184,7 +189,9 @@ where
     fn fail(&self, error: TaskError) {
         with_stage(self, |stage| {
             let dropped = unwind::catch(|| drop(stage.take_closure()));
-            *stage = Stage::Ended(Err(dropped.map_or_else(TaskError::panicked, |()| error)));
+            *stage = Stage::Failed(Box::new(
+                dropped.map_or_else(TaskError::panicked, |()| error),
+            ));
         });
     }
 

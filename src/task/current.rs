@@ -117,7 +117,7 @@ pub(crate) fn with_halt<T>(halt: Option<Halt>, body: impl FnOnce() -> T) -> T {
 }
 
 /// Makes `task` the current one while `body`, which must not unwind, runs. Gives it back after.
-#[inline]
+#[inline(always)]
 pub(crate) fn run_on_worker<T>(task: TaskRef, body: impl FnOnce(&TaskRef) -> T) -> (TaskRef, T) {
     ON_WORKER.with(|slot| {
         // Taken if a spawn handler runs another pool's worker inside one of our tasks.

@@ -1,5 +1,6 @@
 //! The part of a task that does not depend on its closure's type.
 
+use super::trace::{BareCaller, FullContext};
 use super::{Capture, Context, Demand, Kind, Options, Priority, Site, SpanFields, TaskId, Trace};
 use crate::observe::Ending;
 use crate::runtime::{self, RuntimeTracker};
@@ -47,7 +48,8 @@ impl Flag {
     }
 }
 
-/// Allocated apart, so that a plain task pays nothing for them.
+/// Allocated apart, so that a plain task pays nothing for them. What the scheduler reads is first.
+#[repr(C)]
 struct Extras {
     start_by: Instant,
     demand: Demand,
@@ -57,6 +59,7 @@ struct Extras {
     run_until: OnceLock<Instant>,
     name: Option<String>,
     context: Option<TryLock<Option<Context>>>,
+    trace: Option<FullContext>,
 }
 
 pub(crate) struct Header {
@@ -68,7 +71,7 @@ pub(crate) struct Header {
     pub(crate) joined: Instant,
     /// It means nothing once the task has closed it.
     pub(crate) tracker: Option<&'static RuntimeTracker>,
-    pub(crate) trace: Trace,
+    caller_span: BareCaller,
     /// Its node in the queue. It is used only under the scheduler's lock.
     node: AtomicU32,
     flags: AtomicU16,
@@ -102,7 +105,7 @@ impl Header {
             site,
             joined: now,
             tracker: None,
-            trace: Trace::default(),
+            caller_span: BareCaller::default(),
             node: AtomicU32::new(u32::MAX),
             flags: AtomicU16::new(0),
             extras: None,
@@ -140,18 +143,34 @@ impl Header {
             Ok(tracker) => header.tracker = tracker,
             Err(runtime::RuntimeGone) => header.flags = AtomicU16::new(Flag::REFUSED.0),
         }
-        let detach_span = options.as_ref().is_some_and(|options| options.detach_span);
-        if options.is_some() || !contexts.is_empty() {
-            let context = contexts.iter().fold(None, |outer, capture| capture(outer));
-            header.attach(options.unwrap_or_default(), context);
-        }
-        if Trace::is_possible() {
-            header.trace = Trace::capture(&header.span_fields(pool_name), detach_span);
+        match options {
+            None if contexts.is_empty() && !Trace::is_possible() => {}
+            options => header.capture(options.unwrap_or_default(), pool_name, contexts),
         }
         header
     }
 
+    fn capture(&mut self, options: Options, pool_name: &str, contexts: &[Capture]) {
+        let context = contexts.iter().fold(None, |outer, capture| capture(outer));
+        let mut trace = None;
+        if Trace::is_possible() {
+            let fields = self.span_fields(pool_name, options.name.as_deref(), options.demand);
+            (self.caller_span, trace) = Trace::capture(&fields, options.detach_span);
+        }
+        self.set_extras(options, context, trace);
+    }
+
     pub(crate) fn attach(&mut self, options: Options, context: Option<Context>) {
+        self.set_extras(options, context, None);
+    }
+
+    #[inline]
+    fn set_extras(
+        &mut self,
+        options: Options,
+        context: Option<Context>,
+        trace: Option<FullContext>,
+    ) {
         let Options { name, demand, .. } = options;
         let after =
             |span: Option<Duration>| span.map_or(Instant::NEVER, |span| self.joined + nanos(span));
@@ -162,7 +181,8 @@ impl Header {
             && options.run_within.is_none()
             && demand.needs_only_a_permit()
             && demand.key.is_none()
-            && context.is_none();
+            && context.is_none()
+            && trace.is_none();
         self.priority = demand.priority;
         self.extras = (!is_plain).then(|| {
             Arc::new(Extras {
@@ -173,8 +193,20 @@ impl Header {
                 run_until: OnceLock::new(),
                 name,
                 context: context.map(|context| TryLock::new(Some(context))),
+                trace,
             })
         });
+    }
+
+    #[inline]
+    pub(crate) fn trace(&self) -> Trace<'_> {
+        Trace {
+            bare_caller: &self.caller_span,
+            full: self
+                .extras
+                .as_ref()
+                .and_then(|extras| extras.trace.as_ref()),
+        }
     }
 
     #[inline]
@@ -268,14 +300,18 @@ impl Header {
         self.extras.as_ref()?.context.as_ref()?.try_lock()?.take()
     }
 
-    fn span_fields<'a>(&'a self, pool_name: &'a str) -> SpanFields<'a> {
-        let demand = self.demand();
+    fn span_fields<'a>(
+        &self,
+        pool_name: &'a str,
+        name: Option<&'a str>,
+        demand: Demand,
+    ) -> SpanFields<'a> {
         SpanFields {
             id: self.id,
             location: self.site.location,
             pool: pool_name,
-            name: self.name(),
-            priority: (self.priority != Priority::Normal).then(|| self.priority.as_str()),
+            name,
+            priority: (demand.priority != Priority::Normal).then(|| demand.priority.as_str()),
             tenant: demand.tenant,
             serial: demand.key,
             bytes: (demand.bytes > 0).then_some(demand.bytes),
@@ -285,14 +321,15 @@ impl Header {
     /// For a task whose handle is dropped.
     #[inline]
     pub(crate) fn detach_trace(&self, pool_name: &str) {
-        self.trace.detach(|| self.span_fields(pool_name));
+        self.trace()
+            .detach(|| self.span_fields(pool_name, self.name(), self.demand()));
     }
 
     /// Ends the span, and drops the context, of a task that will not run.
     pub(crate) fn close_unrun(&self, ending: Ending) {
         contain(|| drop(self.take_context()));
         let waited = || Instant::now().duration_since(self.joined);
-        self.trace.close(waited, ending.as_str());
+        self.trace().close(waited, ending.as_str());
     }
 
     /// Stops counting the task against its runtime. Exactly once for each task.

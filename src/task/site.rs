@@ -1,9 +1,10 @@
 //! Sites: a closure's type together with the location that submitted it.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::any::{TypeId, type_name};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::panic::Location;
 use std::sync::{Mutex, PoisonError};
 
@@ -12,6 +13,7 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) struct Site {
     pub(crate) id: SiteId,
     pub(crate) location: &'static Location<'static>,
+    closure: TypeId,
     type_name: &'static str,
 }
 
@@ -22,9 +24,23 @@ impl Site {
     /// The site of closures of type `F` that are submitted at `location`.
     #[inline]
     pub(crate) fn of<F: 'static>(location: &'static Location<'static>) -> &'static Self {
-        Self::find(TypeId::of::<F>(), type_name::<F>(), location)
+        const SLOTS: usize = 32;
+        thread_local!(static RECENT: [Cell<Option<&'static Site>>; SLOTS] = const { [const { Cell::new(None) }; SLOTS] });
+
+        let closure = TypeId::of::<F>();
+        let slot = FxBuildHasher.hash_one((closure, std::ptr::from_ref(location))) as usize % SLOTS;
+        let is_it = |site: &&Self| site.closure == closure && std::ptr::eq(site.location, location);
+        RECENT
+            .with(|recent| recent[slot].get())
+            .filter(is_it)
+            .unwrap_or_else(|| {
+                let site = Self::find(closure, type_name::<F>(), location);
+                RECENT.with(|recent| recent[slot].set(Some(site)));
+                site
+            })
     }
 
+    /// Each thread has a table of its own, so that programs with many sites share no lock.
     fn find(
         closure: TypeId,
         type_name: &'static str,
@@ -58,6 +74,7 @@ impl Site {
             Box::leak(Box::new(Self {
                 id,
                 location,
+                closure,
                 type_name,
             }))
         })
@@ -75,6 +92,7 @@ impl Site {
             let site = |id: SiteId| Site {
                 id,
                 location: Location::caller(),
+                closure: TypeId::of::<()>(),
                 type_name: "test",
             };
             (0..1_000).map(site).collect()

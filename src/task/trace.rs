@@ -73,14 +73,20 @@ impl SpanFields<'_> {
     }
 }
 
-/// A task's tracing context, from the call until the task starts or leaves the queue. It is two
-/// words, since every task's header has one.
-#[derive(Default)]
-pub(crate) struct Trace {
-    /// The id of the caller's span where that is the whole context, and otherwise zero.
-    bare_caller: AtomicU64,
-    full: Option<Box<TryLock<Context>>>,
+/// A task's tracing context, from the call until the task starts or leaves the queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Trace<'a> {
+    pub(super) bare_caller: &'a BareCaller,
+    pub(super) full: Option<&'a FullContext>,
 }
+
+/// The id of the caller's span where that is the whole context, and otherwise zero. It is one word,
+/// since every task's header has one.
+#[derive(Default)]
+pub(super) struct BareCaller(AtomicU64);
+
+/// The context of a task that has a span or a dispatcher of its own.
+pub(super) struct FullContext(TryLock<Context>);
 
 /// It is empty once it has been taken.
 #[derive(Default)]
@@ -99,15 +105,23 @@ struct Scoped {
     address: usize,
 }
 
-impl Trace {
+impl Trace<'_> {
     /// False while no subscriber wants anything, which is one relaxed load.
     #[inline]
     pub(crate) fn is_possible() -> bool {
         LevelFilter::current() != LevelFilter::OFF
     }
 
+    #[inline]
+    pub(crate) fn is_present(self) -> bool {
+        self.full.is_some() || self.bare_caller.0.load(Relaxed) != 0
+    }
+
     /// With `is_detached`, the task keeps nothing of the caller's span open.
-    pub(crate) fn capture(fields: &SpanFields<'_>, is_detached: bool) -> Self {
+    pub(super) fn capture(
+        fields: &SpanFields<'_>,
+        is_detached: bool,
+    ) -> (BareCaller, Option<FullContext>) {
         let of_caller = |dispatch: &Dispatch| {
             let current = dispatch.current_span();
             let caller = current.id().map(|id| match is_detached {
@@ -124,28 +138,27 @@ impl Trace {
             contain(|| span.follows_from(cause));
         }
         if span.is_none() && scoped.is_none() {
-            let bare_caller = caller.map_or(0, |caller| caller.into_u64()).into();
-            return Self {
-                bare_caller,
-                full: None,
-            };
+            return (
+                BareCaller(caller.map_or(0, |caller| caller.into_u64()).into()),
+                None,
+            );
         }
         let context = Context {
             caller,
             span,
             scoped,
         };
-        Self {
-            bare_caller: AtomicU64::new(0),
-            full: Some(Box::new(TryLock::new(context))),
-        }
+        (
+            BareCaller::default(),
+            Some(FullContext(TryLock::new(context))),
+        )
     }
 
     /// Nobody waits for the task any more. If it has not started, it lets go of the caller's span.
     /// Ours, being a child, would keep that open too, so it ends and a root span follows from it.
     #[inline]
     pub(crate) fn detach<'a>(&self, fields: impl FnOnce() -> SpanFields<'a>) {
-        let Some(full) = &self.full else {
+        let Some(FullContext(full)) = self.full else {
             return drop(self.take());
         };
         let Some(mut context) = full.try_lock().filter(|context| context.caller.is_some()) else {
@@ -203,15 +216,8 @@ impl Trace {
 
     #[inline]
     fn take(&self) -> Option<Context> {
-        let Some(full) = &self.full else {
-            // The task itself is handed over through a lock, so the id needs no ordering of its own.
-            let is_set = self.bare_caller.load(Relaxed) != 0;
-            let id = is_set.then(|| self.bare_caller.swap(0, Relaxed));
-            return Some(Context {
-                caller: Some(Id::from_non_zero_u64(id?.try_into().ok()?)),
-                span: None,
-                scoped: None,
-            });
+        let Some(FullContext(full)) = self.full else {
+            return self.bare_caller.take();
         };
         loop {
             match full.try_lock() {
@@ -223,12 +229,23 @@ impl Trace {
     }
 }
 
-impl Drop for Trace {
+impl BareCaller {
+    #[inline]
+    fn take(&self) -> Option<Context> {
+        // The task itself is handed over through a lock, so the id needs no ordering of its own.
+        let id = (self.0.load(Relaxed) != 0).then(|| self.0.swap(0, Relaxed))?;
+        Some(Context {
+            caller: Some(Id::from_non_zero_u64(id.try_into().ok()?)),
+            span: None,
+            scoped: None,
+        })
+    }
+}
+
+impl Drop for BareCaller {
     #[inline]
     fn drop(&mut self) {
-        if *self.bare_caller.get_mut() != 0 {
-            drop(self.take());
-        }
+        drop(self.take());
     }
 }
 

@@ -12,7 +12,7 @@ mod sampler;
 pub(crate) use sampler::Sample;
 
 use super::queue::Servers;
-use super::tuning::{PATIENCE, SHORT_TASK};
+use super::tuning::{PATIENCE, SHORT_TASK, WAKE_LATENCY};
 use super::workers::WorkerId;
 use crate::observe::Nature;
 use crate::sys::cpu_clock::{CpuClocks, CpuUse};
@@ -82,6 +82,10 @@ struct Load {
 struct Loads {
     in_turn: Load,
     passed: Load,
+    /// What tiny tasks weigh beyond a CPU each. It stands for their use of the scheduler's lock, so
+    /// it holds the head only while such tasks keep starting.
+    contention: Weight,
+    last_contender: Instant,
 }
 
 impl Loads {
@@ -100,16 +104,40 @@ impl Loads {
         }
     }
 
+    #[inline]
+    fn add(&mut self, task: &Running) {
+        *self.of(task) += task.weight.min(ONE_CPU);
+        if task.weight > ONE_CPU {
+            self.contention += task.weight - ONE_CPU;
+            self.last_contender = task.started;
+        }
+    }
+
+    #[inline]
+    fn remove(&mut self, task: &Running) {
+        *self.of(task) -= task.weight.min(ONE_CPU);
+        self.contention -= task.weight.saturating_sub(ONE_CPU);
+    }
+
     fn reclassify(&mut self, task: &mut Running, class: Class) {
-        *self.of(task) -= task.weight;
+        self.remove(task);
         task.class = class;
         task.weight = if class == Class::Blocked { 0 } else { ONE_CPU };
-        *self.of(task) += task.weight;
+        self.add(task);
+    }
+
+    #[inline]
+    fn contention(&self, now: Instant) -> Weight {
+        if now - self.last_contender < 2 * WAKE_LATENCY {
+            self.contention
+        } else {
+            0
+        }
     }
 
     #[inline]
     fn light(&self) -> Weight {
-        self.in_turn.light + self.passed.light
+        self.in_turn.light + self.passed.light + self.contention
     }
 
     #[inline]
@@ -210,7 +238,10 @@ impl ConcurrencyLimit {
             {
                 0
             }
-            Nature::Light => self.context.capacity().saturating_sub(loads.in_turn.light),
+            Nature::Light => self
+                .context
+                .capacity()
+                .saturating_sub(loads.in_turn.light + loads.contention(now)),
             // They may be a few tasks that spin for each other, or the long ones of a mixed site.
             Nature::Unknown if now - self.last_long_change > PATIENCE => {
                 let free = self.long_cap(2, 0).saturating_sub(loads.long());
@@ -254,14 +285,17 @@ impl ConcurrencyLimit {
             Nature::Heavy => profile.running() == 0 && long < self.long_cap(2, 0),
             Nature::Unknown => profile.has_only_blocked_tasks() && long < self.long_cap(2, 2),
             Nature::Light => {
-                let is_small = match profile.running() as Weight {
+                let has_room = match profile.running() as Weight {
                     // A site that is being served anyway would only add a worker to a fast queue.
-                    0 => now - profile.last_start() >= SHORT_TASK,
-                    running => (running + 1) * profile.weight(&self.context, now) <= ONE_CPU,
+                    // Another site's long tasks do not keep it out, unless there are very many.
+                    0 => now - profile.last_start() >= SHORT_TASK && long < self.long_cap(4, 4),
+                    running => {
+                        (running + 1) * profile.weight(&self.context, now) <= ONE_CPU
+                            && long < self.long_cap(2, 2)
+                    }
                 };
-                is_small
+                has_room
                     && self.loads.passed.light < self.context.capacity()
-                    && long < self.long_cap(2, 2)
                     && !profile.is_at_cap()
             }
         }
@@ -309,7 +343,7 @@ impl ConcurrencyLimit {
             self.schedule.hasten(now);
         }
         let should_measure = profile.note_start(now);
-        *self.loads.of(&task) += task.weight;
+        self.loads.add(&task);
         self.passers += usize::from(has_passed);
         if task.class == Class::Long && !has_passed {
             (self.last_long_change, self.cpu_at_standstill) = (now, None);
@@ -327,13 +361,13 @@ impl ConcurrencyLimit {
         &mut self,
         worker: WorkerId,
         ran: Nanos,
-        measurement: Option<Measurement>,
+        measurement: Option<&Measurement>,
         now: Instant,
     ) {
         let task = self.running[worker]
             .take()
             .expect("only a running worker finishes a task");
-        *self.loads.of(&task) -= task.weight;
+        self.loads.remove(&task);
         self.passers -= usize::from(task.has_passed);
         if task.class == Class::Long && !task.has_passed {
             (
@@ -354,7 +388,7 @@ impl ConcurrencyLimit {
         );
         profile.note_end(ran, &self.context, now);
         if let Some(measurement) = measurement {
-            self.learn(&task, ran, measurement, now);
+            self.learn(&task, ran, *measurement, now);
         }
     }
 
@@ -482,7 +516,7 @@ impl ConcurrencyLimit {
         self.running
             .iter()
             .flatten()
-            .for_each(|task| *loads.of(task) += task.weight);
+            .for_each(|task| loads.add(task));
         assert_eq!(
             (loads.in_turn, loads.passed),
             (self.loads.in_turn, self.loads.passed)

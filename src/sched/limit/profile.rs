@@ -160,7 +160,14 @@ impl Profile {
         self.last_start = now;
         let is_due = now >= self.next_measurement;
         if is_due && self.nature != Nature::Unknown {
-            self.next_measurement = now + SHORT_TASK;
+            // A measurement would be a good share of a tiny task, and say little.
+            let is_tiny = self.typical_computation() < WAKE_LATENCY;
+            self.next_measurement = now
+                + if is_tiny {
+                    MEMORY * SHORT_TASK
+                } else {
+                    SHORT_TASK
+                };
         }
         is_due
     }
@@ -171,6 +178,9 @@ impl Profile {
         self.latest.run = self.latest.run.saturating_add(ran);
         self.latest.clamped += ran.min(SHORT_TASK);
         self.blocked_streak = 0;
+        if ran >= SHORT_TASK {
+            self.next_measurement = self.next_measurement.min(now + SHORT_TASK);
+        }
         if self.sleeps && ran >= WAKE_LATENCY {
             self.confirm_sleep(context, now);
         }

@@ -94,6 +94,7 @@ pub(super) struct Tenant {
     usage: Usage,
     /// The part of `usage` that unused permits hold.
     reserved: Usage,
+    /// It is not counted for `NO_TENANT`, which has no share of the threads.
     running: usize,
     flows: [Flow; Priority::ALL.len()],
 }
@@ -228,12 +229,16 @@ impl Tenants {
 
     #[inline]
     pub(super) fn note_start(&mut self, id: TenantId) {
-        self[id].running += 1;
+        if id != NO_TENANT {
+            self[id].running += 1;
+        }
     }
 
     #[inline]
     pub(super) fn note_end(&mut self, id: TenantId) {
-        self[id].running -= 1;
+        if id != NO_TENANT {
+            self[id].running -= 1;
+        }
     }
 
     /// Whether its share has room for another task of this size.

@@ -258,8 +258,8 @@ impl Scheduler {
             max_wait,
             expiry_timer: self.timers.due_at(Timer::Expire),
             only_runtime,
-            free_bytes: free.bytes,
-            max_bytes: limit.bytes,
+            free_bytes: free.bytes.try_into().unwrap_or(usize::MAX),
+            max_bytes: self.config.max_bytes,
             permits_kept_from_keys: permits
                 .saturating_sub(first_half.try_into().unwrap_or(u32::MAX)),
             has_shares: self.config.tenant_share < 1.0,

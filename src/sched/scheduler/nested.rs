@@ -38,8 +38,15 @@ impl Scheduler {
             .end_wait(Holder::Worker(worker), NodeKey::of(entry));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn lend(&mut self, now: Instant) {
+        if self.runtimes.is_search_due() || !self.loans.is_empty() {
+            self.make_loans(now);
+        }
+    }
+
+    #[cold]
+    fn make_loans(&mut self, now: Instant) {
         if self.runtimes.is_search_due() {
             self.find_runtimes_with_nothing_running();
         }

@@ -21,7 +21,8 @@ pub(crate) struct Ended {
     pub(crate) panicked: bool,
     pub(crate) ran: Nanos,
     pub(crate) at: Instant,
-    pub(crate) measurement: Option<Measurement>,
+    /// Boxed, since few tasks have one and all move this.
+    pub(crate) measurement: Option<Box<Measurement>>,
 }
 
 /// The worker delivers its wake-ups first. After any of these but `Exit`, it visits again.
@@ -44,7 +45,7 @@ impl Scheduler {
         let Work { task, grant, .. } = self.workers.finish(worker);
         self.counters.note_end(task.site, ended.ran, ended.panicked);
         self.limit
-            .finish(worker, ended.ran, ended.measurement, ended.at);
+            .finish(worker, ended.ran, ended.measurement.as_deref(), ended.at);
         self.queue.finish(&grant, ended.ran);
         if !self.loans.is_empty() && self.loans.note_end(task.id, Some(worker)) {
             self.runtimes.request_search();
@@ -55,6 +56,10 @@ impl Scheduler {
     /// Starts the next task on a searching worker, if any may start.
     #[inline]
     pub(crate) fn take_job(&mut self, worker: WorkerId, now: Instant) -> Option<Job> {
+        if self.queue.is_empty() {
+            self.is_head_held = false;
+            return None;
+        }
         if self.workers.retirement(worker) == Some(Retirement::Now) {
             return None;
         }
@@ -139,15 +144,7 @@ impl Scheduler {
         }
         sample.inspect(|sample| self.limit.end_sample(sample, now));
 
-        // A worker that is awake will take the task. Taking it first would put two on one CPU.
-        let is_spare = before == WorkerState::Standby
-            && self.workers.searching() > 1
-            && self.idle.is_brisk(now);
-        let action = if is_spare && self.workers.retirement(worker).is_none() {
-            None
-        } else {
-            self.find_work(worker, now)
-        };
+        let action = self.find_work(worker, now);
         if let (WorkerState::Standby, Some(Action::Run(_))) = (before, &action) {
             self.idle.note_standby_needed();
         }
@@ -224,6 +221,11 @@ impl Scheduler {
     #[inline]
     pub(crate) fn has_spinner(&self) -> bool {
         self.workers.spinning() > 0
+    }
+
+    #[inline]
+    pub(crate) fn running(&self) -> usize {
+        self.workers.running()
     }
 
     /// Whether no other worker is awake or on a timer.

@@ -205,7 +205,7 @@ impl Stepper {
                     panicked: false,
                     ran,
                     at: now,
-                    measurement,
+                    measurement: measurement.map(Box::new),
                 };
                 self.pool.finish(worker, &task, &ended)
             }

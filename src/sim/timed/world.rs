@@ -551,7 +551,7 @@ impl World {
             panicked: false,
             ran,
             at,
-            measurement,
+            measurement: measurement.map(Box::new),
         };
         self.threads[worker].activity = Activity::Reporting(run.job.task, ended);
         self.contend(Contender::Worker(worker));
