@@ -5,12 +5,12 @@
 //! polled again after the others, so the thread does useful work in the meantime.
 
 use crate::sched::Estimate;
-use crate::sched::tuning::{MEMORY, WAKE_COST, WAKE_LATENCY};
+use crate::sched::tuning::{MEMORY, SHORT_TASK, WAKE_COST};
 use crate::sys::sync;
 use crate::sys::time::{Instant, Nanos};
 use crate::task::{Flag, Header};
 use std::cell::Cell;
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 
 /// A result that is due within this time is waited for. With its slack, that is about what the
 /// sleep would cost.
@@ -49,11 +49,9 @@ impl BusyWait {
             // Wakers' addresses would make the models differ from run to run.
             _ if cfg!(spawn_bounded_loom) || task.has(Flag::DONE) => None,
             Self::Near(due) if is_alone(waker) => {
-                if is_yield_due(due.into()) {
-                    yield_to_runtime(waker);
-                    return Poll::Ready(());
+                if !is_sleep_due(due.into()) {
+                    spin(task, task.joined + Nanos::from(due) * 3 / 2);
                 }
-                spin(task, task.joined + Nanos::from(due) * 3 / 2);
                 None
             }
             Self::Near(due) => Some(due),
@@ -83,21 +81,15 @@ fn is_alone(waker: &Waker) -> bool {
     LAST_CALLER.replace(caller) == caller
 }
 
-/// A caller whose spins keep paying never has to wait, so it would starve its runtime's timers and I/O.
-/// For tiny tasks, tokio's coop budget runs out first.
+/// A caller whose spins keep paying never has to wait, so it would keep its runtime from timers and
+/// I/O, and other threads from its CPU. For tiny tasks, tokio's coop budget runs out first.
 #[inline]
-fn is_yield_due(spin: Nanos) -> bool {
+fn is_sleep_due(spin: Nanos) -> bool {
+    const STREAK: Nanos = SHORT_TASK / 2;
     thread_local!(static SPUN: Cell<Nanos> = const { Cell::new(0) });
     let spun = SPUN.get() + spin;
-    SPUN.set(spun % (2 * WAKE_LATENCY));
-    spun >= 2 * WAKE_LATENCY
-}
-
-/// Has tokio poll the caller again once it has looked at its timers and I/O. A caller that blocks a
-/// runtime's thread would never be, so it must leave its waker with the task as well.
-#[cold]
-fn yield_to_runtime(waker: &Waker) {
-    let _pending = std::pin::pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(waker));
+    SPUN.set(spun % STREAK);
+    spun >= STREAK
 }
 
 /// Spins until a little after the result is `due`. After two spins in vain, it only tries now and then.
@@ -138,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn a_streak_of_spins_yields_ten_times_a_millisecond() {
-        assert_eq!((0..100).filter(|_| is_yield_due(10 * MICRO)).count(), 10);
+    fn a_streak_of_spins_sleeps_four_times_a_millisecond() {
+        assert_eq!((0..100).filter(|_| is_sleep_due(10 * MICRO)).count(), 4);
     }
 }
