@@ -226,6 +226,14 @@ impl ConcurrencyLimit {
         (cpus * self.context.capacity() + extra * ONE_CPU) << self.doublings
     }
 
+    /// Whether so many long tasks compute that even a light site must wait. The cap is for a site
+    /// that has turned heavy, so it is wider while short tasks show that the site has not.
+    #[inline]
+    fn long_tasks_hold(&self, profile: &Profile) -> bool {
+        let long = self.loads.long();
+        long >= self.long_cap(2, 2) && (!profile.is_still_short() || long >= self.long_cap(4, 4))
+    }
+
     /// How many tasks of `site` may start in their turn. Zero means that the head is *held*.
     #[inline]
     pub(crate) fn headroom(&self, site: SiteId, now: Instant) -> Headroom {
@@ -233,8 +241,7 @@ impl ConcurrencyLimit {
         let free = match profile.nature() {
             _ if profile.is_at_cap() => 0,
             Nature::Light
-                if loads.long() >= self.long_cap(2, 2)
-                    && loads.in_turn.long >= self.long_cap(1, 0) =>
+                if self.long_tasks_hold(profile) && loads.in_turn.long >= self.long_cap(1, 0) =>
             {
                 0
             }
@@ -271,7 +278,7 @@ impl ConcurrencyLimit {
     pub(crate) fn lets_pass(&self, site: SiteId, now: Instant) -> bool {
         let profile = self.profile(site);
         let has_light_room = self.loads.light() < self.context.capacity()
-            && self.loads.long() < self.long_cap(2, 2)
+            && !self.long_tasks_hold(profile)
             && !profile.is_at_cap();
         (profile.nature() == Nature::Light && has_light_room) || self.has_own_lane(profile, now)
     }

@@ -31,6 +31,8 @@ pub(super) struct Profile {
     running: usize,
     /// Tasks seen blocked since one last ended or was seen computing.
     blocked_streak: usize,
+    /// Tasks that have started since a short one last ended.
+    starts_since_short: u64,
     last_start: Instant,
     next_measurement: Instant,
     /// The tasks that have ended since the last measurement.
@@ -75,6 +77,12 @@ impl Profile {
     #[inline]
     pub(super) fn has_only_blocked_tasks(&self) -> bool {
         self.running <= self.blocked_streak
+    }
+
+    /// Whether one of its latest few tasks was short, so that it has not turned heavy.
+    #[inline]
+    pub(super) fn is_still_short(&self) -> bool {
+        self.starts_since_short < MEMORY / 2
     }
 
     /// Running tasks that block overrule what the ended ones did. One alone may be a mistake.
@@ -157,6 +165,7 @@ impl Profile {
     #[inline]
     pub(super) fn note_start(&mut self, now: Instant) -> bool {
         self.running += 1;
+        self.starts_since_short += 1;
         self.last_start = now;
         let is_due = now >= self.next_measurement;
         if is_due && self.nature != Nature::Unknown {
@@ -180,6 +189,8 @@ impl Profile {
         self.blocked_streak = 0;
         if ran >= SHORT_TASK {
             self.next_measurement = self.next_measurement.min(now + SHORT_TASK);
+        } else {
+            self.starts_since_short = 0;
         }
         if self.sleeps && ran >= WAKE_LATENCY {
             self.confirm_sleep(context, now);
@@ -276,7 +287,13 @@ impl Profile {
         } else {
             1.0
         };
-        self.nature = match self.long_share > 0.5 && cpu_share > 0.5 {
+        // A site with a third of long tasks would otherwise be heavy now and then, by chance.
+        let threshold = if self.nature == Nature::Light {
+            0.75
+        } else {
+            0.5
+        };
+        self.nature = match self.long_share > threshold && cpu_share > 0.5 {
             true => Nature::Heavy,
             false => Nature::Light,
         };
