@@ -23,9 +23,6 @@ pub(super) enum BusyWait {
     No,
     /// Due this many nanoseconds after its call.
     Near(u16),
-    /// Far back among tasks that a worker gets through about as fast as their caller joins them.
-    /// It may be near by the time that it is awaited.
-    InBurst,
     /// Takes turns until a little after it is due.
     TurnsUntil(u16),
 }
@@ -35,7 +32,6 @@ impl BusyWait {
     pub(super) fn given(Estimate { each, tasks }: Estimate) -> Self {
         match Nanos::from(each) * Nanos::from(tasks) {
             due if due < NEAR => Self::Near(due as u16),
-            _ if Nanos::from(each) < SLACK / 2 => Self::InBurst,
             _ => Self::No,
         }
     }
@@ -55,11 +51,6 @@ impl BusyWait {
                 None
             }
             Self::Near(due) => Some(due),
-            Self::InBurst if is_alone(waker) => {
-                spin(task, Instant::now());
-                None
-            }
-            Self::InBurst => None,
             Self::TurnsUntil(due) => {
                 (Instant::now() < task.joined + Nanos::from(due) + 2 * SLACK).then_some(due)
             }
@@ -97,10 +88,8 @@ fn is_sleep_due(spin: Nanos) -> bool {
 fn spin(task: &Header, due: Instant) {
     thread_local!(static WAITS_SINCE_PAID: Cell<u64> = const { Cell::new(0) });
     let waits = WAITS_SINCE_PAID.get();
-    // A sleep in a run of spins that pay often ends with both threads on one CPU, so it costs more.
-    let give_up = due + if waits == 0 { WAKE_COST } else { SLACK };
     let has_paid = (waits < 2 || waits % MEMORY == 0)
-        && sync::spin_until(give_up, |_| (), || task.has(Flag::DONE));
+        && sync::spin_until(due + SLACK, |_| (), || task.has(Flag::DONE));
     WAITS_SINCE_PAID.set(if has_paid { 0 } else { waits + 1 });
 }
 
@@ -111,22 +100,19 @@ mod tests {
     use crate::task::{Kind, Site};
 
     #[test]
-    fn a_caller_stays_awake_only_for_a_near_result_or_a_burst_of_brief_tasks() {
+    fn a_caller_stays_awake_only_for_a_near_result() {
         let given = |each: u32, tasks: u32| BusyWait::given(Estimate { each, tasks });
         assert!(matches!(given(5_000, 2), BusyWait::Near(10_000)));
         assert!(matches!(given(5_000, 3), BusyWait::No));
-        assert!(matches!(given(1_000, 1_000), BusyWait::InBurst));
         assert!(matches!(BusyWait::given(Estimate::default()), BusyWait::No));
     }
 
     #[test]
-    fn every_kind_of_wait_gives_up() {
+    fn a_wait_gives_up() {
         let task = Header::bare(Kind::Bounded, Site::numbered(0), Instant::now());
         sync::sleep(NEAR + 2 * SLACK);
-        for start in [BusyWait::Near(100), BusyWait::InBurst] {
-            let mut wait = start;
-            assert!((0..2).any(|_| wait.poll(&task, Waker::noop()).is_ready()));
-        }
+        let mut wait = BusyWait::Near(100);
+        assert!((0..2).any(|_| wait.poll(&task, Waker::noop()).is_ready()));
     }
 
     #[test]

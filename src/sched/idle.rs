@@ -140,8 +140,6 @@ impl IdlePolicy {
     pub(super) fn note_park(&mut self, parked: Nanos, now: Instant) {
         if parked < WAKE_LATENCY && now >= self.next_trial {
             (self.spins_left, self.next_trial) = (SPIN_MISSES, now + SHORT_TASK);
-        } else if parked < WAKE_COST && self.next_trial <= now + SHORT_TASK {
-            self.spins_left = self.spins_left.max(1);
         }
     }
 
