@@ -3,7 +3,7 @@
 use crate::support::*;
 use crate::ways::*;
 use futures::executor::block_on;
-use spawn_bounded::{JoinHandle, Pool, Priority, RefusalKind, TaskBuilder};
+use spawn_bounded::{JoinHandle, Pool, Priority, RefusalKind, TaskBuilder, TaskError};
 use std::time::Duration;
 
 const TASK: Duration = Duration::from_millis(50);
@@ -157,6 +157,19 @@ async fn a_call_that_could_start_now_is_never_refused() {
             let call = way.call(pool.task(), || std::thread::sleep(MS));
             assert_eq!(ending(call).await, "Ok", "{way:?} under {max_wait:?}");
         }
+    }
+}
+
+#[apply(guarded)]
+async fn a_burst_of_sleepers_is_forecast_with_the_threads_that_it_will_get() {
+    let pool = Pool::builder().max_wait(2000 * MS).build().unwrap();
+    let burst = |tasks: usize| {
+        let call = |_| pool.spawn_bounded(|| std::thread::sleep(50 * MS)).outcome();
+        futures::future::join_all((0..tasks).map(call))
+    };
+    burst(2).await;
+    for outcome in burst(400).await {
+        assert!(!matches!(outcome, Err(TaskError::Rejected)));
     }
 }
 

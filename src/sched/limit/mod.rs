@@ -482,10 +482,10 @@ impl ConcurrencyLimit {
         let by_cpus = self
             .context
             .capacity()
-            .div_ceil(profile.weight(&self.context, now));
+            .div_ceil(profile.settled_weight(&self.context, now));
         Servers {
             run_time: profile.mean_run().unwrap_or(0),
-            at_once: threads.min(by_cpus as usize),
+            at_once: threads.min(by_cpus as usize).min(profile.cap()),
         }
     }
 

@@ -111,10 +111,24 @@ impl Profile {
         self.weight.max(ONE_CPU / confidence as Weight)
     }
 
+    /// The weight once a backlog has earned the site its confidence, which takes only moments.
+    pub(super) fn settled_weight(&self, context: &Context, now: Instant) -> Weight {
+        let weight = self.weight(context, now);
+        if self.sleeps {
+            weight.min(self.weight)
+        } else {
+            weight
+        }
+    }
+
+    pub(super) fn cap(&self) -> usize {
+        self.delegation.cap()
+    }
+
     /// Whether its tasks keep other threads busy, and as many run as the CPUs can serve.
     #[inline]
     pub(super) fn is_at_cap(&self) -> bool {
-        self.running >= self.delegation.cap()
+        self.running >= self.cap()
     }
 
     /// The thread time of a task, as far as it is known.
