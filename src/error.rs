@@ -188,7 +188,9 @@ impl fmt::Display for TaskError {
                 None => "the task panicked",
             },
             Self::Aborted => "the task was aborted before it started",
-            Self::Rejected => "the task was rejected because the pool is full",
+            Self::Rejected => {
+                "the task was rejected because the pool is full or its wait would be too long"
+            }
             Self::Displaced => "the task was displaced by a newer one",
             Self::Expired => "the task's deadline passed before it started",
             Self::ShutDown => "the pool or the runtime shut down before the task started",

@@ -193,6 +193,8 @@ impl Pool {
     }
 
     /// Waits its turn for a [`Permit`], so that a costly payload is built only when there is room.
+    /// Neither `when_full` nor `max_wait` refuses it; use [`try_reserve`](Self::try_reserve) or a
+    /// timeout for that.
     ///
     /// # Errors
     ///
