@@ -1,6 +1,6 @@
 //! A `spawn_bounded` call runs, or its caller is told.
 
-use crate::spans::Written;
+use crate::logs::Written;
 use crate::support::*;
 use crate::ways::ending;
 use futures::executor::block_on;

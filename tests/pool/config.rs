@@ -1,6 +1,6 @@
 //! Settings: bad ones, extreme ones, stored ones and those from the environment.
 
-use crate::spans::Written;
+use crate::logs::Written;
 use crate::support::*;
 use spawn_bounded::{Config, ConfigPatch, Growth, Load, Pool, WhenAbandoned, WhenFull};
 use std::time::Duration;

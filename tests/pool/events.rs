@@ -1,6 +1,6 @@
 //! The event stream and the warnings.
 
-use crate::spans::Written;
+use crate::logs::Written;
 use crate::support::*;
 use futures::executor::{block_on, block_on_stream};
 use spawn_bounded::{Event, RefusalKind, WhenFull};

@@ -18,6 +18,7 @@ mod events;
 mod fairness;
 mod growth;
 mod hooks;
+mod logs;
 mod max_wait;
 mod nested;
 mod no_threads;

@@ -2,7 +2,7 @@
 
 use super::spawn;
 use crate::drop_in::beyond::tokio_tasks_during;
-use crate::spans::Written;
+use crate::logs::Written;
 use crate::support::*;
 use std::sync::{Arc, Barrier};
 use tracing::{Level, dispatcher};
