@@ -13,7 +13,7 @@ pub(crate) mod unwind;
 /// The CPUs that the process may use now: its affinity, or its cgroup quota rounded up if that is
 /// less. `None` if that cannot be told at the moment, as when no descriptor is free.
 ///
-/// On Linux it opens a few small files, one at a time, and keeps none open.
+/// On Linux the first call opens a few small files, and keeps them open for the later ones.
 pub(crate) fn cpus() -> Option<usize> {
     let cpus = affinity::count()?;
     #[cfg(target_os = "linux")]
@@ -37,7 +37,7 @@ mod tests {
 
     /// It changes the whole process, so it runs again in one of its own.
     #[test]
-    fn the_count_follows_the_process_and_fails_softly_with_no_descriptor() {
+    fn the_count_follows_the_process_and_needs_a_descriptor_only_at_first() {
         if std::env::var_os("TEST_IS_ALONE").is_none() {
             let mut again = std::process::Command::new(std::env::current_exe().unwrap());
             again.args(["--exact", std::thread::current().name().unwrap()]);
@@ -45,21 +45,22 @@ mod tests {
             let report = String::from_utf8_lossy(&output.stdout);
             return assert!(report.contains("1 passed"), "{report}");
         }
+        let (usual, current) = (getrlimit(Resource::Nofile), Some(0));
+        setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
+        assert_eq!(cpus(), None);
+        assert_eq!(Some(cpus_or_estimate()), affinity::count());
+        setrlimit(Resource::Nofile, usual).unwrap();
+        let all = cpus().unwrap();
+
+        setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
         let mut one_cpu = CpuSet::new();
         one_cpu.set(sched_getcpu());
-        let all = cpus().unwrap();
         let on_pinned_thread = std::thread::spawn(move || {
             sched_setaffinity(None, &one_cpu).unwrap();
             cpus()
         });
         assert_eq!(on_pinned_thread.join().unwrap(), Some(all));
         sched_setaffinity(Some(getpid()), &one_cpu).unwrap();
-        assert_eq!(cpus(), Some(1));
-
-        let (usual, current) = (getrlimit(Resource::Nofile), Some(0));
-        setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
-        assert_eq!((cpus(), cpus_or_estimate()), (None, 1));
-        setrlimit(Resource::Nofile, usual).unwrap();
         assert_eq!(cpus(), Some(1));
     }
 }

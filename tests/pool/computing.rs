@@ -65,7 +65,8 @@ async fn with_no_descriptor_free_computing_tasks_are_still_told_from_blocked_one
 #[apply(guarded)]
 async fn the_pool_never_takes_the_users_last_descriptor() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    if passed_alone(&[]) {
+    // The C library's allocator opens a file once, at a moment of its own.
+    if passed_some_try() {
         return;
     }
     let (pool, before) = (default_pool(), getrlimit(Resource::Nofile));
