@@ -59,6 +59,20 @@ impl Core {
         now: Instant,
         change: impl FnOnce(&mut Scheduler) -> T,
     ) -> T {
+        self.change_with_arrivals(inject, now, |it| {
+            it.enqueue_arrivals();
+            change(it)
+        })
+    }
+
+    /// A change that allows for arrivals, and so need not move them into the queue.
+    #[inline]
+    fn change_with_arrivals<T>(
+        &mut self,
+        inject: &Inject,
+        now: Instant,
+        change: impl FnOnce(&mut Scheduler) -> T,
+    ) -> T {
         let mut state = inject.lock();
         self.forget_refusals(&mut state);
         self.change_locked(inject, &mut state, now, change)
@@ -113,6 +127,10 @@ impl Core {
     fn drain(&mut self, inject: &Inject, now: Instant) {
         let mut state = inject.lock();
         self.forget_refusals(&mut state);
+        // A steady flow makes no other change that would renew them.
+        if state.needs_new_credits() {
+            return self.change_locked(inject, &mut state, now, |_| ());
+        }
         let batch = state.drain(&mut self.batch, self.scheduler.queue_length());
         if inject.is_work_available() && !self.scheduler.has_spinner() {
             inject.set_work_available(false);
@@ -162,19 +180,26 @@ impl Core {
         wakes: &mut WakeBatch,
     ) -> Finished {
         let now = ended.at;
+        let needs_calls = self.scheduler.runnable() == 0 && !self.scheduler.has_one_active_worker();
         // A call in the inject queue may rank before the head, or before the first waiter.
-        if self.has_refusals || inject.is_work_available() {
+        if self.has_refusals || inject.is_work_available() || needs_calls {
             self.drain(inject, now);
         }
         // The permit is free before the outcome can be seen.
         self.scheduler.finish(worker, ended);
+        // A lone caller returns as soon as it sees the outcome, and should find the inject queue free.
+        let spin = self
+            .scheduler
+            .would_spin(worker)
+            .then(|| self.change_with_arrivals(inject, now, |it| it.spin_if_idle(worker, now)));
         let mut completion = task.complete();
         completion.has_unjoined_output &= !has_dropped_output;
 
-        let action = match completion.has_unjoined_output {
+        let action = match spin.flatten() {
+            Some(spin) => spin,
             // No task may wait behind the output's destructor.
-            true => self.change(inject, now, |_| Action::Search),
-            false => self.action_after_task(inject, worker, now),
+            None if completion.has_unjoined_output => self.change(inject, now, |_| Action::Search),
+            None => self.action_after_task(inject, worker, now),
         };
         let mut is_held = false;
         match (&action, &completion.waker) {
@@ -195,14 +220,11 @@ impl Core {
     /// `settle` nor, under a backlog, the inject queue's lock.
     #[inline]
     fn action_after_task(&mut self, inject: &Inject, worker: WorkerId, now: Instant) -> Action {
-        if self.scheduler.runnable() == 0 && !self.scheduler.has_one_active_worker() {
-            self.drain(inject, now);
-        }
         let Some(job) = self.scheduler.take_job(worker, now) else {
-            return self.change(inject, now, |it| it.action_after_task(worker, now));
+            return self.change_with_arrivals(inject, now, |it| it.action_after_task(worker, now));
         };
         if !self.scheduler.is_settled(now) {
-            self.change(inject, now, |_| ());
+            self.change_with_arrivals(inject, now, |_| ());
         }
         Action::Run(job)
     }
@@ -248,7 +270,7 @@ impl Core {
         now: Instant,
     ) -> Action {
         self.held.release(wakes);
-        self.change(inject, now, |it| it.next_action(worker, sample, now))
+        self.change_with_arrivals(inject, now, |it| it.next_action(worker, sample, now))
     }
 
     /// For the caller that relays.

@@ -193,6 +193,11 @@ impl InjectState {
         (self.credits, self.has_spinner) = (credits, has_spinner);
     }
 
+    #[inline]
+    pub(super) fn needs_new_credits(&self) -> bool {
+        self.first.is_some() && self.credits.are_low()
+    }
+
     pub(super) fn refusals(&mut self) -> &mut Vec<RememberedRefusal> {
         &mut self.refusals
     }

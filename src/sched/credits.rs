@@ -6,6 +6,7 @@
 
 use super::idle::Estimate;
 use super::scheduler::Admission;
+use super::tuning::WAKE_BATCH;
 use crate::runtime::{RuntimeTracker, is_same};
 use crate::sys::time::{Instant, Nanos};
 use crate::task::{Header, Kind};
@@ -101,6 +102,12 @@ impl Credits {
     #[inline]
     pub(crate) fn take_permit(&mut self) {
         self.permits -= 1;
+    }
+
+    /// Whether callers will soon have to ask the scheduler, unless these are renewed.
+    #[inline]
+    pub(crate) fn are_low(&self) -> bool {
+        !self.may_wait && (self.permits as usize) < 4 * WAKE_BATCH
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 //! Each part below owns its state, and `scheduler` has the order in which they are asked.
 //! `docs/design.md` gives the protocol.
 
+mod arrivals;
 mod clock_holds;
 mod counters;
 mod credits;

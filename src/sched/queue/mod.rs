@@ -45,6 +45,13 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
+    pub(crate) const PLAIN: Self = Self {
+        flow: FlowId::PLAIN,
+        bytes: 0,
+        key: None,
+        charge: None,
+    };
+
     pub(crate) fn key(&self) -> Option<u64> {
         self.key
     }
@@ -225,6 +232,30 @@ impl Queue {
             charge,
         };
         (node, grant)
+    }
+
+    /// Takes a permit for an arrival. If that starts without a node, its grant is `Grant::PLAIN`.
+    #[inline]
+    pub(crate) fn take_plain_permit(&mut self) {
+        self.take_permit(NO_TENANT, 0);
+    }
+
+    /// Adds an arrival, which has its permit already unless `admitted_at` is `NEVER`.
+    pub(crate) fn push_arrival(
+        &mut self,
+        task: TaskRef,
+        admitted_at: Instant,
+        cost: Nanos,
+        is_timed: bool,
+    ) {
+        let entrance = if admitted_at == Instant::NEVER {
+            Entrance::Waiting
+        } else {
+            self.release_permit(NO_TENANT, 0);
+            Entrance::Admitted
+        };
+        let id = self.push(task, entrance, cost, is_timed);
+        self.nodes[id].admitted_at = admitted_at;
     }
 
     #[inline]

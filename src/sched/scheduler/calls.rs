@@ -32,6 +32,15 @@ impl Scheduler {
     pub(crate) fn call(&mut self, entry: &TaskRef, caller: Caller, now: Instant) -> Admission {
         let header = &entry.header;
         self.watchdog.note_call(now);
+        if let Some(admission) = caller
+            .claim
+            .is_none()
+            .then(|| self.accept_behind_arrivals(entry, now))
+            .flatten()
+        {
+            return admission;
+        }
+        self.enqueue_arrivals();
         if header.kind == Kind::Permitted {
             self.queue.unreserve(header.demand());
         }
@@ -70,40 +79,6 @@ impl Scheduler {
                 .note_permit_gone(claim, decision.is_ok().then(|| NodeKey::of(header)));
         }
         admission
-    }
-
-    /// Takes in the tasks that `Credits` let into the inject queue. None of them is refused.
-    #[inline]
-    pub(crate) fn accept(&mut self, tasks: impl Iterator<Item = TaskRef>, now: Instant) {
-        for task in tasks {
-            let entrance = if task.header.kind == Kind::Permitted {
-                self.queue.unreserve(task.header.demand());
-                Entrance::Admitted
-            } else if self.injected_calls_wait {
-                Entrance::Waiting
-            } else {
-                // Later reservations are in already, and may have filled the half that keys may use.
-                debug_assert!(
-                    self.queue.has_room_for(
-                        Demand {
-                            key: None,
-                            ..task.header.demand()
-                        },
-                        0
-                    ),
-                    "credits are kept"
-                );
-                Entrance::Admitted
-            };
-            self.enqueue(task, entrance, true, now);
-        }
-        self.admit_waiters(now);
-    }
-
-    /// Takes in the reservations that `Credits` allowed.
-    #[inline]
-    pub(crate) fn accept_reservations(&mut self, count: u32) {
-        (0..count).for_each(|_| self.queue.reserve(Demand::default()));
     }
 
     /// Counts calls that were refused. A claim counts only if it was shed.
@@ -168,7 +143,7 @@ impl Scheduler {
     }
 
     #[inline]
-    fn enqueue(
+    pub(super) fn enqueue(
         &mut self,
         entry: TaskRef,
         entrance: Entrance,
@@ -273,6 +248,7 @@ impl Scheduler {
             };
             self.admit(waiter, false, now);
         }
+        self.admit_arrivals(now);
     }
 
     #[inline]

@@ -142,6 +142,7 @@ impl Scheduler {
             .look(self.activity(), self.running_tasks(now), now);
         self.runtimes.request_search();
         self.queue.trim();
+        self.arrivals.trim();
         if self.watchdog.is_still() {
             self.end_standstill(now);
         }

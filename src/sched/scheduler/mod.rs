@@ -8,9 +8,12 @@
 //! 2. While a task could start, a worker without a task is on its way, or a new thread is due. While
 //!    the head is held, such a worker is on its way or is the standby.
 //! 3. Everything that must happen at a time has a timer that is no later.
+//! 4. Arrivals stay out of the queue only behind a held head of their own site, or while short tasks
+//!    keep starting and a worker without a task is due soon.
 
 mod calls;
 mod dispatch;
+mod intake;
 mod lifecycle;
 mod nested;
 mod report;
@@ -20,6 +23,7 @@ pub(crate) use calls::{Admission, Caller};
 pub(crate) use dispatch::is_final_refusal;
 pub(crate) use visits::{Action, Ended, Job};
 
+use super::arrivals::Arrivals;
 use super::clock_holds::ReleasedClocks;
 use super::counters::Counters;
 use super::credits::Credits;
@@ -52,6 +56,7 @@ pub(crate) struct Machine {
 /// Laid out in order, so that what every task writes shares few cache lines.
 #[repr(C)]
 pub(crate) struct Scheduler {
+    arrivals: Arrivals,
     idle: IdlePolicy,
     workers: Workers,
     limit: ConcurrencyLimit,
@@ -79,6 +84,7 @@ impl Scheduler {
     pub(crate) fn new(config: Config, machine: Machine) -> Self {
         let Machine { cpus, clocks, .. } = machine;
         Self {
+            arrivals: Arrivals::default(),
             idle: IdlePolicy::new(),
             workers: Workers::default(),
             limit: ConcurrencyLimit::new(cpus, config.core_threads_given(cpus), clocks),
@@ -102,6 +108,9 @@ impl Scheduler {
 
     /// Restores the invariants after any change.
     pub(crate) fn settle(&mut self, now: Instant) {
+        if !self.arrivals_may_stay(now) {
+            self.enqueue_needed_arrivals(now);
+        }
         self.admit_waiters(now);
         self.lend(now);
         self.dismiss_surplus();
@@ -123,13 +132,14 @@ impl Scheduler {
     pub(crate) fn is_settled(&mut self, now: Instant) -> bool {
         let was_head_held = self.is_head_held;
         let is_settled = self.idle.tasks_are_short()
+            && self.arrivals_may_stay(now)
             && self.loans.is_empty()
             && self.offers.len() == 0
             && !self.runtimes.is_search_due()
             && !self.has_surplus()
             && !self.spawner.is_prestarting()
             && !self.has_recovered()
-            && (self.queue.counts().waiting > 0 || !self.injected_calls_wait)
+            && (self.has_waiters() || !self.injected_calls_wait)
             && self.queue.earliest_deadline() >= self.timers.due_at(Timer::Expire)
             && self.timers.due_at(Timer::Watchdog) <= now + PATIENCE
             && !self.needs_worker(now)
@@ -165,9 +175,14 @@ impl Scheduler {
     }
 
     #[inline]
+    fn has_waiters(&self) -> bool {
+        self.queue.counts().waiting + self.arrivals.waiting() > 0
+    }
+
+    #[inline]
     fn has_recovered(&self) -> bool {
         self.is_saturated
-            && self.queue.counts().waiting == 0
+            && !self.has_waiters()
             && self.queue.in_use().permits <= self.queue.limit().permits / 2
             && self.queue.in_use().bytes <= self.queue.limit().bytes / 2
             // Under `max_wait` the pool is full long before its permits run out.
@@ -222,7 +237,7 @@ impl Scheduler {
     /// What callers may do by themselves until the next change. Only after `settle`.
     pub(crate) fn credits(&mut self, now: Instant) -> Credits {
         let (free, limit) = (self.queue.free(), self.queue.limit());
-        let has_waiters = self.queue.counts().waiting > 0;
+        let has_waiters = self.has_waiters();
         let max_wait = self.config.max_wait.map(nanos);
         let is_open = self.state == State::Running;
         // Otherwise nobody would notice a stuck worker or a stall, or publish a reservation.
@@ -247,9 +262,7 @@ impl Scheduler {
             } else {
                 Instant::LONG_AGO
             },
-            estimate: self
-                .idle
-                .estimate(self.queue.counts().len(), has_spare_cpu, now),
+            estimate: self.idle.estimate(self.queue_length(), has_spare_cpu, now),
             permits,
             may_wait: self.injected_calls_wait,
             is_plain: self.queue.is_plain(),
@@ -274,7 +287,6 @@ impl Scheduler {
             && self.limit.is_full_of_light()
             && self.standby_is_due_soon(now)
         {
-            // A new task would be held anyway, and a worker will come for it within microseconds.
             now + 2 * WAKE_LATENCY
         } else {
             Instant::LONG_AGO
@@ -302,7 +314,8 @@ impl Scheduler {
     pub(crate) fn assert_consistent(&self) {
         self.workers.assert_consistent();
         self.limit.assert_consistent();
-        let holders = self.queue.counts().queued + self.workers.running();
+        let holders =
+            self.queue.counts().queued + self.arrivals.admitted() + self.workers.running();
         let reserved = if self.state == State::Running {
             self.queue.reserved()
         } else {

@@ -4,7 +4,7 @@ use super::Scheduler;
 use super::dispatch::Next;
 use crate::runtime::Retirement;
 use crate::sched::limit::{Measurement, Sample};
-use crate::sched::queue::{NodeId, NodeKey};
+use crate::sched::queue::{Grant, NodeId, NodeKey};
 use crate::sched::tuning::WAKE_LATENCY;
 use crate::sched::workers::{Work, WorkerId, WorkerState};
 use crate::sys::time::{Instant, Nanos};
@@ -58,7 +58,7 @@ impl Scheduler {
     pub(crate) fn take_job(&mut self, worker: WorkerId, now: Instant) -> Option<Job> {
         if self.queue.is_empty() {
             self.is_head_held = false;
-            return None;
+            return self.start_arrival(worker, now);
         }
         if self.workers.retirement(worker) == Some(Retirement::Now) {
             return None;
@@ -98,25 +98,41 @@ impl Scheduler {
         let (node, grant) = self
             .queue
             .start(id, self.limit.cost(site.id), !has_passed && !is_loan);
+        let admitted_at = node.admitted_at();
+        let job = self.run(worker, node.task, admitted_at, grant, has_passed, now);
+        // A start shortens the forecast, and may let a site's next waiter pass.
+        self.admit_waiters(now);
+        job
+    }
+
+    /// Gives the worker a task that the queue has let go.
+    #[inline(always)]
+    pub(super) fn run(
+        &mut self,
+        worker: WorkerId,
+        task: TaskRef,
+        admitted_at: Instant,
+        grant: Grant,
+        has_passed: bool,
+        now: Instant,
+    ) -> Job {
+        let header = &task.header;
+        let site = header.site;
         let should_measure = self.limit.start(worker, site.id, has_passed, now);
         self.counters
-            .note_start(site, now - node.header().joined, has_passed);
-        self.idle.note_start(
-            self.limit.typical_computation(site.id),
-            !self.queue.is_empty(),
-            now,
-        );
+            .note_start(site, now - header.joined, has_passed);
+        let typical_run = self.limit.typical_computation(site.id);
+        self.idle
+            .note_start(typical_run, self.queue_length() > 0, now);
         let work = Work {
-            task: node.header().label(),
+            task: header.label(),
             started: now,
             grant,
         };
         self.workers.run(worker, work);
-        // A start shortens the forecast, and may let a site's next waiter pass.
-        self.admit_waiters(now);
         Job {
-            admitted_at: node.admitted_at(),
-            task: node.task,
+            task,
+            admitted_at,
             measure: should_measure.then(|| self.limit.meter_due_at()),
         }
     }
@@ -138,7 +154,7 @@ impl Scheduler {
             WorkerState::Starting => self.note_thread_started(),
             WorkerState::Spinning(since) => {
                 self.idle
-                    .note_spin(!self.queue.is_empty(), now - since, now)
+                    .note_spin(self.queue_length() > 0, now - since, now)
             }
             _ => {}
         }
@@ -154,21 +170,37 @@ impl Scheduler {
     /// The action of a worker that has just finished a task. It stays awake while it wakes its
     /// caller, so that a quick reply needs no wake-up.
     pub(crate) fn action_after_task(&mut self, worker: WorkerId, now: Instant) -> Action {
-        self.find_work(worker, now).unwrap_or_else(|| {
-            let cpus = self.limit.cpus();
-            let has_spare_cpu = !self.limit.is_full_of_long();
-            if self.queue.is_empty()
-                && has_spare_cpu
-                && self.idle.allows_spin(self.workers.spinning(), cpus)
-            {
-                self.workers.spin(worker, now);
-                return Action::Spin(self.idle.unbroken_spin(now));
-            }
-            Action::Search
+        self.find_work(worker, now)
+            .or_else(|| self.spin_if_idle(worker, now))
+            .unwrap_or(Action::Search)
+    }
+
+    /// Whether a worker that has just finished a task would spin, as far as the scheduler has the calls.
+    #[inline]
+    pub(crate) fn would_spin(&self, worker: WorkerId) -> bool {
+        self.queue_length() == 0
+            && self.workers.retirement(worker).is_none()
+            && !self.limit.is_full_of_long()
+            && self
+                .idle
+                .allows_spin(self.workers.spinning(), self.limit.cpus())
+    }
+
+    pub(crate) fn spin_if_idle(&mut self, worker: WorkerId, now: Instant) -> Option<Action> {
+        self.would_spin(worker).then(|| {
+            self.is_head_held = false;
+            self.workers.spin(worker, now);
+            Action::Spin(self.idle.unbroken_spin(now))
         })
     }
 
     fn find_work(&mut self, worker: WorkerId, now: Instant) -> Option<Action> {
+        if !self.arrivals.is_empty() {
+            if let Some(job) = self.take_job(worker, now) {
+                return Some(Action::Run(job));
+            }
+            self.enqueue_needed_arrivals(now);
+        }
         if self.is_due_to_retire(worker) {
             self.workers.leave(worker);
             return Some(Action::Exit);
@@ -210,12 +242,12 @@ impl Scheduler {
     /// The tasks that wait only for a thread.
     #[inline]
     pub(crate) fn runnable(&self) -> usize {
-        self.queue.counts().runnable
+        self.queue.counts().runnable + self.arrivals.admitted()
     }
 
     #[inline]
     pub(crate) fn queue_length(&self) -> usize {
-        self.queue.counts().len()
+        self.queue.counts().len() + self.arrivals.len()
     }
 
     #[inline]
