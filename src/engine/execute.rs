@@ -21,11 +21,7 @@ pub(crate) fn execute(
     measure: Option<Instant>,
 ) -> Ended {
     let header = &task.header;
-    match header.has_options()
-        || header.trace().is_present()
-        || hooks.surround_tasks()
-        || measure.is_some()
-    {
+    match header.has_run_options() || hooks.surround_tasks() || measure.is_some() {
         true => execute_with_extras(task, hooks, admitted_at, taken, measure),
         false => call(task, taken),
     }

@@ -1,7 +1,8 @@
-//! Arrivals: calls without options that have left the inject queue, and are not in the queue yet.
+//! Arrivals: calls that have left the inject queue, and are not in the queue yet.
 //!
-//! They rank behind everything in the queue, in call order. One whose turn comes while it is here
-//! starts without ever having a node, which saves most of a tiny task's time under the lock.
+//! None has an option that the queue must know of, so they rank behind everything in it, in call
+//! order. One whose turn comes while it is here starts without ever having a node, which saves
+//! much of a tiny task's time under the lock.
 
 use crate::sys::time::Instant;
 use crate::task::{Header, SiteId, TaskRef};

@@ -48,7 +48,7 @@ impl Credits {
         if task.joined >= self.attended_until || task.is_from_closed_runtime() {
             return None;
         }
-        let is_sure = match self.is_restricted || task.has_options() {
+        let is_sure = match self.is_restricted || task.has_queue_options() {
             true => self.check_conditions(task)?,
             false => true,
         };
@@ -58,7 +58,7 @@ impl Credits {
             Kind::Permitted => Admission::Admitted,
             _ if is_sure && self.permits > 0 => {
                 self.permits -= 1;
-                if task.has_options() && self.max_bytes.is_some() {
+                if task.has_queue_options() && self.max_bytes.is_some() {
                     self.free_bytes -= task.bytes();
                 }
                 Admission::Admitted
@@ -66,7 +66,7 @@ impl Credits {
             Kind::Bounded | Kind::Blocking | Kind::Adapted if self.may_wait => Admission::Waiting,
             _ => return None,
         };
-        self.is_plain &= !task.has_options() || task.demand().is_in_plain_flow();
+        self.is_plain &= !task.has_queue_options() || task.demand().is_in_plain_flow();
         self.estimate.tasks = self.estimate.tasks.saturating_add(1);
         Some((admission, self.estimate))
     }

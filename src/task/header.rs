@@ -48,9 +48,13 @@ impl Flag {
     }
 }
 
-/// Allocated apart, so that a plain task pays nothing for them. What the scheduler reads is first.
+/// Allocated apart, so that a plain task pays nothing for them. The flags come first, so that a
+/// worker fetches only the cache lines of the options that a task has.
 #[repr(C)]
 struct Extras {
+    affects_queue: bool,
+    affects_run: bool,
+    has_name: bool,
     start_by: Instant,
     demand: Demand,
     cancel_at: Instant,
@@ -176,16 +180,15 @@ impl Header {
             |span: Option<Duration>| span.map_or(Instant::NEVER, |span| self.joined + nanos(span));
         let cancel_at = after(options.cancel_after);
         let start_by = after(options.start_within).min(cancel_at);
-        let is_plain = name.is_none()
-            && start_by == Instant::NEVER
-            && options.run_within.is_none()
-            && demand.needs_only_a_permit()
-            && demand.key.is_none()
-            && context.is_none()
-            && trace.is_none();
+        let affects_queue =
+            start_by != Instant::NEVER || !demand.needs_only_a_permit() || demand.key.is_some();
+        let affects_run = options.run_within.is_some() || context.is_some() || trace.is_some();
         self.priority = demand.priority;
-        self.extras = (!is_plain).then(|| {
+        self.extras = (affects_queue || affects_run || name.is_some()).then(|| {
             Arc::new(Extras {
+                affects_queue,
+                affects_run,
+                has_name: name.is_some(),
                 start_by,
                 demand,
                 cancel_at,
@@ -202,16 +205,29 @@ impl Header {
     pub(crate) fn trace(&self) -> Trace<'_> {
         Trace {
             bare_caller: &self.caller_span,
-            full: self
-                .extras
-                .as_ref()
-                .and_then(|extras| extras.trace.as_ref()),
+            full: self.run_extras().and_then(|extras| extras.trace.as_ref()),
         }
     }
 
+    /// Whether it has a deadline, a priority, a tenant, a serial key or bytes.
     #[inline]
-    pub(crate) fn has_options(&self) -> bool {
-        self.extras.is_some() || self.priority != Priority::Normal
+    pub(crate) fn has_queue_options(&self) -> bool {
+        self.priority != Priority::Normal
+            || self
+                .extras
+                .as_ref()
+                .is_some_and(|extras| extras.affects_queue)
+    }
+
+    /// Whether its worker has a span or a context to enter, or a clock to start.
+    #[inline]
+    pub(crate) fn has_run_options(&self) -> bool {
+        self.run_extras().is_some() || self.trace().is_present()
+    }
+
+    #[inline]
+    fn run_extras(&self) -> Option<&Extras> {
+        self.extras.as_deref().filter(|extras| extras.affects_run)
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
@@ -242,7 +258,7 @@ impl Header {
             extras: self
                 .extras
                 .as_ref()
-                .filter(|extras| extras.name.is_some())
+                .filter(|extras| extras.has_name)
                 .cloned(),
         }
     }
@@ -274,7 +290,7 @@ impl Header {
     /// Starts the clock of `run_within`.
     #[inline]
     pub(crate) fn note_start(&self, now: Instant) {
-        if let Some(extras) = &self.extras {
+        if let Some(extras) = self.run_extras() {
             extras
                 .run_within
                 .map(|limit| extras.run_until.set(now + limit));
@@ -297,7 +313,7 @@ impl Header {
     /// For whoever runs or ends the task.
     #[inline]
     pub(crate) fn take_context(&self) -> Option<Context> {
-        self.extras.as_ref()?.context.as_ref()?.try_lock()?.take()
+        self.run_extras()?.context.as_ref()?.try_lock()?.take()
     }
 
     fn span_fields<'a>(

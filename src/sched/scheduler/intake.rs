@@ -62,7 +62,7 @@ impl Scheduler {
 
     #[inline]
     fn may_be_arrival(&self, task: &Header) -> bool {
-        !task.has_options()
+        !task.has_queue_options()
             && task.kind != Kind::Permitted
             && self.queue.is_plain()
             && self.config.max_wait.is_none()
