@@ -13,6 +13,8 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) struct Site {
     pub(crate) id: SiteId,
     pub(crate) location: &'static Location<'static>,
+    /// Its closures are trait objects or function pointers, so one says little about the next.
+    pub(crate) is_type_erased: bool,
     closure: TypeId,
     type_name: &'static str,
 }
@@ -74,6 +76,7 @@ impl Site {
             Box::leak(Box::new(Self {
                 id,
                 location,
+                is_type_erased: type_name.contains("dyn ") || type_name.starts_with("fn("),
                 closure,
                 type_name,
             }))
@@ -92,6 +95,7 @@ impl Site {
             let site = |id: SiteId| Site {
                 id,
                 location: Location::caller(),
+                is_type_erased: false,
                 closure: TypeId::of::<()>(),
                 type_name: "test",
             };

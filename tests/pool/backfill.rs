@@ -198,6 +198,24 @@ async fn another_heavy_site_starts_one_task_and_keeps_the_rest_in_order() {
 }
 
 #[apply(guarded)]
+async fn a_light_boxed_closure_does_not_wait_for_a_few_heavy_ones_of_its_site() {
+    if passed_some_try() {
+        return;
+    }
+    let (pool, work) = (default_pool(), Heavy::default());
+    let offload = |f: Box<dyn FnOnce() + Send>| pool.spawn_bounded(f);
+    teach(&pool, Nature::Heavy, || offload(Box::new(work.task())));
+    work.turn_endless();
+    let heavy: Vec<_> = (0..2 * cpus())
+        .map(|_| offload(Box::new(work.task())))
+        .collect();
+    offload(Box::new(|| ())).await.unwrap();
+    assert!(heavy.iter().all(|task| !task.is_finished()));
+    work.gate.open();
+    join_all(heavy).await;
+}
+
+#[apply(guarded)]
 async fn a_site_that_changes_its_nature_is_followed() {
     if passed_some_try() {
         return;

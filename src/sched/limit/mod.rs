@@ -267,6 +267,17 @@ impl ConcurrencyLimit {
         }
     }
 
+    /// The headroom of a site that may mix light closures with its heavy ones. Its `backlog` starts
+    /// if all of it fits, since behind a longer one a light closure would wait anyway.
+    pub(crate) fn headroom_for_mixed(&self, backlog: usize) -> Headroom {
+        // One less than the load that holds other sites' light tasks.
+        let free = self.long_cap(2, 1).saturating_sub(self.loads.long());
+        let fits = backlog as Weight * ONE_CPU <= free;
+        Headroom {
+            free: if fits { free } else { 0 },
+        }
+    }
+
     /// How many tasks of `site` fit in `headroom`.
     pub(crate) fn tasks_in(&self, headroom: Headroom, site: SiteId, now: Instant) -> usize {
         headroom

@@ -284,11 +284,14 @@ impl Profile {
             *mean += (sample - *mean) / self.measurements.min(memory) as f64;
         };
         follow(&mut self.cpu, cpu, MEMORY);
-        follow(
-            &mut self.long_share,
-            f64::from(cpu >= SHORT_TASK as f64),
-            MEMORY,
-        );
+        // A coarse clock measures several tasks together, and each of them counts.
+        for _ in 0..measured.tasks.min(MEMORY) {
+            follow(
+                &mut self.long_share,
+                f64::from(cpu >= SHORT_TASK as f64),
+                MEMORY,
+            );
+        }
         // Sleeps are often rare and long, so they need a longer memory.
         follow(&mut self.asleep, each(measured.asleep as f64), 2 * MEMORY);
     }

@@ -12,6 +12,7 @@ use crate::sched::timers::Timer;
 use crate::sched::tuning::{SHORT_TASK, STANDBY_PERIOD};
 use crate::sched::workers::WorkerId;
 use crate::sys::time::{Backoff, Instant, nanos};
+use crate::task::Site;
 use std::io;
 use std::sync::Arc;
 
@@ -96,10 +97,7 @@ impl Scheduler {
         let next = match self.queue.head().filter(|_| self.has_free_slot()) {
             None => Next::Nothing,
             Some(head) if self.config.growth != Growth::Adaptive => Next::Head(head, None),
-            Some(head) => match self
-                .limit
-                .headroom(self.queue.node(head).header().site.id, now)
-            {
+            Some(head) => match self.headroom(self.queue.node(head).header().site, now) {
                 headroom if headroom.is_none() => self
                     .next_to_pass(head, true, now)
                     .map_or(Next::Held, Next::Backfill),
@@ -108,6 +106,18 @@ impl Scheduler {
         };
         self.is_head_held = matches!(next, Next::Held | Next::Backfill(_));
         next
+    }
+
+    #[inline]
+    fn headroom(&self, site: &Site, now: Instant) -> Headroom {
+        let headroom = self.limit.headroom(site.id, now);
+        if headroom.is_none() && site.is_type_erased && self.limit.nature(site.id) != Nature::Light
+        {
+            return self
+                .limit
+                .headroom_for_mixed(self.queue.backlog_of(site.id));
+        }
+        headroom
     }
 
     #[inline]
