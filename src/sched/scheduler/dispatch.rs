@@ -171,9 +171,9 @@ impl Scheduler {
             }
         };
         if self.workers.has_idle() || self.workers.standby().is_some() {
-            // Whoever takes a task dispatches again, so notifying half at a time is enough. Meanwhile
-            // a worker that finishes takes the next task, which saves a wake-up altogether.
-            self.workers.searching() < wanted.min(wanted.max(self.limit.cpus()).div_ceil(2))
+            // Whoever takes a task dispatches again, so searchers for half of the CPUs are enough.
+            // Meanwhile a worker that finishes takes the next task, which saves a wake-up altogether.
+            self.workers.searching() < wanted.min(self.limit.cpus().div_ceil(2))
         } else {
             self.workers.on_their_way() < wanted && self.may_grow()
         }
