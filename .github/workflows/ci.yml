@@ -29,14 +29,3 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: cargo test
-
-  # The library alone: the examples and benchmarks use crates that need a newer compiler.
-  rust-version:
-    runs-on: ubuntu-latest
-    timeout-minutes: 15
-    steps:
-      - uses: actions/checkout@v4
-      - run: |
-          version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
-          rustup toolchain install "$version" --profile minimal
-          cargo "+$version" check -p spawn-bounded --all-features

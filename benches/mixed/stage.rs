@@ -51,7 +51,7 @@ impl Stage {
     pub fn callers<F: Future + Send + 'static>(self, callers: u64, request: impl Job<F>) -> Self {
         for caller in 0..callers {
             runtime().spawn(async move {
-                for number in caller * 7919.. {
+                for number in caller * 7919..u64::MAX {
                     request(number).await;
                 }
             });

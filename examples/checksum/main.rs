@@ -33,7 +33,9 @@ fn files(dir: Option<&Path>) -> impl Iterator<Item = Result<DirEntry, walkdir::E
                 .iter()
                 .any(|name| entry.file_name() == *name)
     };
-    let walk = WalkDir::new(dir.unwrap_or(Path::new("."))).into_iter();
+    // walkdir would keep a trailing `.` in the first entry's path only.
+    let root: PathBuf = dir.unwrap_or(Path::new(".")).components().collect();
+    let walk = WalkDir::new(root).into_iter();
     walk.filter_entry(move |entry| !is_skipped(entry))
         .filter(|entry| entry.as_ref().map_or(true, is_regular_file))
 }

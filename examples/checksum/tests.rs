@@ -65,7 +65,8 @@ async fn checksum_reports_an_unreadable_file_and_goes_on() {
     for name in ["a", &long_name, "z"] {
         std::fs::write(folder.join(name), "abc").unwrap();
     }
-    let output = output_of(example("checksum", &folder).arg("./".repeat(1_950))).await;
+    let long_way_here = "../unreadable-file/".repeat(205);
+    let output = output_of(example("checksum", &folder).arg(long_way_here)).await;
     assert_eq!(
         String::from_utf8_lossy(&output.stdout).matches(ABC).count(),
         2

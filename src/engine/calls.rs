@@ -141,12 +141,10 @@ impl Engine {
         if entry.header.has(flags) || !entry.wait_for(flags, waker) {
             return Poll::Ready(());
         }
-        if let Some(worker) = self.current_worker() {
-            if is_real_wait(&entry.header, awaited, waker) {
-                self.change(|scheduler, _| {
-                    scheduler.begin_nested_wait(worker, &entry.header, awaited)
-                });
-            }
+        if let Some(worker) = self.current_worker()
+            && is_real_wait(&entry.header, awaited, waker)
+        {
+            self.change(|scheduler, _| scheduler.begin_nested_wait(worker, &entry.header, awaited));
         }
         if self.timer.has_no_thread() {
             self.stand_in_for_timers(waker);

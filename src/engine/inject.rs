@@ -91,7 +91,7 @@ impl Inject {
         // Only the scheduler can spare the call of a pool's own task from `max_wait`.
         let is_spared = state.credits.has_max_wait() && is_worker();
         let may_append = has_space && entry.header.kind.is_task() && !is_spared;
-        let credits = Some(&mut state.credits).filter(|_| may_append);
+        let credits = may_append.then_some(&mut state.credits);
         let Some(answer) = credits.and_then(|credits| credits.take(&entry.header)) else {
             let refusal = state.repeat_refusal(&entry.header, is_worker);
             drop(state);

@@ -165,7 +165,7 @@ impl Throttle {
         };
         if self
             .quiet_until
-            .fetch_update(Relaxed, Relaxed, restart)
+            .try_update(Relaxed, Relaxed, restart)
             .is_ok()
         {
             return Some(self.suppressed.swap(0, Relaxed));

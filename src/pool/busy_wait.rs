@@ -88,7 +88,7 @@ fn is_sleep_due(spin: Nanos) -> bool {
 fn spin(task: &Header, due: Instant) {
     thread_local!(static WAITS_SINCE_PAID: Cell<u64> = const { Cell::new(0) });
     let waits = WAITS_SINCE_PAID.get();
-    let has_paid = (waits < 2 || waits % MEMORY == 0)
+    let has_paid = (waits < 2 || waits.is_multiple_of(MEMORY))
         && sync::spin_until(due + SLACK, |_| (), || task.has(Flag::DONE));
     WAITS_SINCE_PAID.set(if has_paid { 0 } else { waits + 1 });
 }

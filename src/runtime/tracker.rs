@@ -304,7 +304,7 @@ impl<H: Host> Tracker<H> {
     fn try_unguard(&self, state: &mut State<H>, exempt: u64) -> bool {
         let limit = self.closed() + exempt * ONE_TASK;
         let unguarded = |count: u64| Some(count & !GUARDED).filter(|&count| count <= limit);
-        let exchange = self.opened.count.fetch_update(SeqCst, SeqCst, unguarded);
+        let exchange = self.opened.count.try_update(SeqCst, SeqCst, unguarded);
         state.is_guarded = exchange.is_err();
         exchange.is_ok()
     }

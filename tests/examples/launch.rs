@@ -9,14 +9,10 @@ use tokio::process::Command;
 
 pub fn example(name: &str, folder: &Path) -> Command {
     let test_binary = std::env::current_exe().unwrap();
-    let mut command = Command::new(
-        test_binary
-            .ancestors()
-            .nth(2)
-            .unwrap()
-            .join("examples")
-            .join(name),
-    );
+    // The test is somewhere below the folder of its profile, which holds the examples.
+    let mut folders = test_binary.ancestors().map(|it| it.join("examples"));
+    let examples = folders.find(|it| it.is_dir()).expect("no example is built");
+    let mut command = Command::new(examples.join(name));
     command.current_dir(folder).kill_on_drop(true);
     command
 }

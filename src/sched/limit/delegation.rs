@@ -100,10 +100,10 @@ impl Delegation {
         mean_run: Nanos,
         now: Instant,
     ) {
-        if let Self::Capped(trial) = self {
-            if cpus_are_free || now - trial.last_end.max(last_start) > STALE {
-                *self = Self::Cleared(mean_run);
-            }
+        if let Self::Capped(trial) = self
+            && (cpus_are_free || now - trial.last_end.max(last_start) > STALE)
+        {
+            *self = Self::Cleared(mean_run);
         }
     }
 }

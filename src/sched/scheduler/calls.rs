@@ -32,11 +32,8 @@ impl Scheduler {
     pub(crate) fn call(&mut self, entry: &TaskRef, caller: Caller, now: Instant) -> Admission {
         let header = &entry.header;
         self.watchdog.note_call(now);
-        if let Some(admission) = caller
-            .claim
-            .is_none()
-            .then(|| self.accept_behind_arrivals(entry, now))
-            .flatten()
+        if caller.claim.is_none()
+            && let Some(admission) = self.accept_behind_arrivals(entry, now)
         {
             return admission;
         }

@@ -107,10 +107,7 @@ impl Scheduler {
             && self.workers.retirement(worker).is_none()
             && !(self.config.growth == Growth::Adaptive
                 && self.limit.headroom(site, now).is_none());
-        if !may_start {
-            return None;
-        }
-        let Arrival { task, admitted_at } = self.arrivals.pop()?;
+        let Arrival { task, admitted_at } = may_start.then(|| self.arrivals.pop())??;
         self.is_head_held = false;
         Some(self.run(worker, task, admitted_at, Grant::PLAIN, false, now))
     }

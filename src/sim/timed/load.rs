@@ -49,7 +49,7 @@ impl Source {
     /// The phases of its task with this number, last first.
     pub(super) fn task(&self, number: usize) -> Vec<Phase> {
         match self.rarely {
-            Some((one_in, phase)) if number % one_in == 0 => vec![phase],
+            Some((one_in, phase)) if number.is_multiple_of(one_in) => vec![phase],
             _ => self.phases.iter().rev().copied().collect(),
         }
     }
