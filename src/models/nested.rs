@@ -25,6 +25,10 @@ fn a_nested_wait_finishes() {
 /// A waker that does nothing, and that the pool cannot tell from an executor's.
 struct Ignored;
 
+#[expect(
+    clippy::manual_noop_waker,
+    reason = "the pool does not take a poll with that waker for a wait"
+)]
 impl Wake for Ignored {
     fn wake(self: Arc<Self>) {}
 }
