@@ -122,7 +122,7 @@ impl Core {
         result
     }
 
-    /// Drains the inject queue, and holds up its callers only for an exchange of buffers.
+    /// Drains the inject queue, and mostly holds up its callers only for an exchange of buffers.
     #[inline]
     fn drain(&mut self, inject: &Inject, now: Instant) {
         let mut state = inject.lock();
@@ -195,10 +195,14 @@ impl Core {
         let mut completion = task.complete();
         completion.has_unjoined_output &= !has_dropped_output;
 
-        let action = match spin.flatten() {
-            Some(spin) => spin,
-            // No task may wait behind the output's destructor.
-            None if completion.has_unjoined_output => self.change(inject, now, |_| Action::Search),
+        let action = match spin {
+            Some(Some(spin)) => spin,
+            // No task is given to a worker that has yet to run the output's destructor.
+            _ if completion.has_unjoined_output => self.change(inject, now, |_| Action::Search),
+            // The credits now count this worker as searching, so they must change with its state.
+            Some(None) => {
+                self.change_with_arrivals(inject, now, |it| it.action_after_task(worker, now))
+            }
             None => self.action_after_task(inject, worker, now),
         };
         let mut is_held = false;

@@ -7,8 +7,11 @@ use loom::future::block_on;
 
 /// Calls of this are one site, whatever their closures.
 fn spawn_at_one_site(pool: &Pool, task: impl FnOnce() + Send + 'static) -> crate::JoinHandle<()> {
-    let task: Box<dyn FnOnce() + Send> = Box::new(task);
-    pool.spawn_bounded(task)
+    // The box is hidden in a closure, since a site of trait objects would not be held.
+    fn spawn(pool: &Pool, task: Box<dyn FnOnce() + Send>) -> crate::JoinHandle<()> {
+        pool.spawn_bounded(move || task())
+    }
+    spawn(pool, Box::new(task))
 }
 
 /// In call order the first two tasks meet, and then release the others. So they must, too, when

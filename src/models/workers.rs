@@ -109,6 +109,27 @@ fn a_held_wake_up_does_not_stay_behind_a_task_that_blocks() {
     });
 }
 
+/// A short site's backlog stays out of the queue, where an abort and a shutdown must still find it.
+#[test]
+fn arrivals_are_aborted_or_run_once_before_a_shutdown() {
+    for queue_capacity in [0, 2] {
+        check(1, move || {
+            let model = Model::new(limits(2, 2, queue_capacity));
+            let spawn = || model.pool.spawn_blocking(thread::yield_now);
+            block_on(spawn()).unwrap();
+            let [first, second, third, last] = [(); 4].map(|()| spawn());
+            block_on(first).unwrap();
+            third.abort();
+            model.pool.shutdown();
+            [second, last]
+                .into_iter()
+                .for_each(|it| block_on(it).unwrap());
+            let has_run = block_on(third.outcome()).is_ok();
+            assert_eq!(model.finish(), 4 + u64::from(has_run));
+        });
+    }
+}
+
 #[test]
 fn a_worker_that_goes_straight_on_leaves_no_task_unattended() {
     check(2, || {

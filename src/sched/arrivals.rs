@@ -91,6 +91,11 @@ impl Arrivals {
         Some(first)
     }
 
+    #[cfg(all(test, not(spawn_bounded_loom)))]
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arrival> {
+        self.calls.iter()
+    }
+
     /// Gives back the memory of a backlog that has gone.
     pub(super) fn trim(&mut self) {
         if self.len() < self.calls.capacity() / 4 {

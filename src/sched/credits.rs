@@ -6,7 +6,6 @@
 
 use super::idle::Estimate;
 use super::scheduler::Admission;
-use super::tuning::WAKE_BATCH;
 use crate::runtime::{RuntimeTracker, is_same};
 use crate::sys::time::{Instant, Nanos};
 use crate::task::{Header, Kind};
@@ -28,6 +27,9 @@ pub(crate) struct Credits {
     pub(super) has_waiters: bool,
     /// Any of the conditions below applies to a call that has no options.
     pub(super) is_restricted: bool,
+
+    /// Half of the permits that were published.
+    pub(super) renew_below: u32,
 
     pub(super) max_wait: Option<Nanos>,
     /// The timer fires by then, so a later deadline needs none of its own.
@@ -107,7 +109,7 @@ impl Credits {
     /// Whether callers will soon have to ask the scheduler, unless these are renewed.
     #[inline]
     pub(crate) fn are_low(&self) -> bool {
-        !self.may_wait && (self.permits as usize) < 4 * WAKE_BATCH
+        self.permits < self.renew_below
     }
 
     #[inline]

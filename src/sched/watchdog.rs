@@ -67,7 +67,7 @@ pub(super) struct Watchdog {
     /// That was so at the look before the last one too.
     is_still: bool,
     has_reported_stall: bool,
-    arrivals: Arrivals,
+    call_rate: CallRate,
 }
 
 impl Watchdog {
@@ -81,7 +81,7 @@ impl Watchdog {
             still_since: Instant::NEVER,
             is_still: false,
             has_reported_stall: false,
-            arrivals: Arrivals::default(),
+            call_rate: CallRate::default(),
         }
     }
 
@@ -91,7 +91,7 @@ impl Watchdog {
     }
 
     pub(super) fn note_call(&mut self, now: Instant) {
-        self.arrivals.note(now);
+        self.call_rate.note(now);
     }
 
     /// True once for each stall, and only if it goes on.
@@ -121,7 +121,7 @@ impl Watchdog {
         let Thresholds { stall, long_task } = self.thresholds;
         let before = self.seen.replace(activity);
         let since_last_look = now - std::mem::replace(&mut self.looked_at, now);
-        self.arrivals.update(activity.submitted, now);
+        self.call_rate.update(activity.submitted, now);
 
         let has_moved =
             before.is_some_and(|it| (it.running, it.ended) != (activity.running, activity.ended));
@@ -182,12 +182,12 @@ impl Watchdog {
 
     /// Calls a second: in the busiest second, or over the whole time in use if that is higher.
     pub(super) fn call_rate(&self, submitted: u64, last_start: Instant) -> f64 {
-        let Arrivals {
+        let CallRate {
             first,
             latest,
             peak_rate,
             ..
-        } = self.arrivals;
+        } = self.call_rate;
         let in_use = latest.max(last_start) - first.unwrap_or(Instant::NEVER);
         peak_rate.max(per_second(submitted, in_use.max(PATIENCE)))
     }
@@ -195,7 +195,7 @@ impl Watchdog {
 
 /// The rate of calls, for sizing advice.
 #[derive(Clone, Copy, Default)]
-struct Arrivals {
+struct CallRate {
     first: Option<Instant>,
     latest: Instant,
     /// When the current second began, and the count of calls then.
@@ -203,7 +203,7 @@ struct Arrivals {
     peak_rate: f64,
 }
 
-impl Arrivals {
+impl CallRate {
     fn note(&mut self, now: Instant) {
         self.first.get_or_insert(now);
         self.latest = now;

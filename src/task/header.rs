@@ -52,6 +52,7 @@ impl Flag {
 /// worker fetches only the cache lines of the options that a task has.
 #[repr(C)]
 struct Extras {
+    /// By anything but its priority, which the header has.
     affects_queue: bool,
     affects_run: bool,
     has_name: bool,

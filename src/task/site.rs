@@ -76,7 +76,9 @@ impl Site {
             Box::leak(Box::new(Self {
                 id,
                 location,
-                is_type_erased: type_name.contains("dyn ") || type_name.starts_with("fn("),
+                is_type_erased: ["alloc::boxed::Box<dyn ", "fn("]
+                    .iter()
+                    .any(|it| type_name.starts_with(it)),
                 closure,
                 type_name,
             }))

@@ -11,6 +11,9 @@ use std::time::Duration;
 
 const LIGHT: usize = 1;
 const OTHER: usize = 2;
+/// Without other threads' clocks, a task that blocks while the CPUs are full looks like one more
+/// computation until it ends.
+const SEES_BLOCKED_ON_FULL_CPUS: bool = cfg!(target_os = "linux");
 
 fn default_pool() -> Pool {
     Pool::builder().build().unwrap()
@@ -32,8 +35,9 @@ async fn short_and_sleeping_tasks_pass_a_head_that_waits_for_a_cpu() {
     for _ in 0..20 {
         pool.spawn_bounded(|| ()).await.unwrap();
     }
-    let sleepers = Gate::holding(&pool, 20);
-    assert!(head.is_held() && pool.stats().backfilled >= 40);
+    let count = if SEES_BLOCKED_ON_FULL_CPUS { 20 } else { 1 };
+    let sleepers = Gate::holding(&pool, count);
+    assert!(head.is_held() && pool.stats().backfilled >= 20 + count as u64);
     drop(sleepers);
     head.finish().await;
 }
@@ -283,9 +287,14 @@ async fn tasks_that_passed_hold_half_the_threads_at_most_and_never_strand_the_he
     let head = HeldHead::on(&pool);
     let call = |_| from_site::<LIGHT>(pool.task(), gate.task());
     let waiting_for_the_head: Vec<_> = (0..2 * max_threads).map(call).collect();
-    until(|| gate.arrived.get() >= max_threads / 2 || pool.stats().running == max_threads);
+    let at_least = if SEES_BLOCKED_ON_FULL_CPUS {
+        max_threads / 2
+    } else {
+        1
+    };
+    until(|| gate.arrived.get() >= at_least || pool.stats().running == max_threads);
     linger();
-    assert_eq!(gate.arrived.get(), max_threads / 2);
+    assert!((at_least..=max_threads / 2).contains(&gate.arrived.get()));
     head.finish().await;
     gate.open();
     join_all(waiting_for_the_head).await;

@@ -158,10 +158,7 @@ impl Scheduler {
         if header.kind.is_task() {
             self.counters
                 .note_submitted(1, self.queue.counts().len() + 1);
-            self.note_runtime(header, is_admitted);
-            if !self.released_clocks.is_empty() {
-                self.released_clocks.release(header, &mut self.effects);
-            }
+            self.note_queued(header, is_admitted);
         }
         let cost = self.limit.cost(header.site.id);
         self.queue.push(entry, entrance, cost, is_timed);
@@ -169,6 +166,15 @@ impl Scheduler {
             Admission::Admitted
         } else {
             Admission::Waiting
+        }
+    }
+
+    /// Tells the parts that follow runtimes of a task that joins the queue.
+    #[inline]
+    pub(super) fn note_queued(&mut self, task: &Header, is_admitted: bool) {
+        self.note_runtime(task, is_admitted);
+        if !self.released_clocks.is_empty() {
+            self.released_clocks.release(task, &mut self.effects);
         }
     }
 
@@ -224,7 +230,7 @@ impl Scheduler {
         let (site, ahead) = (call.site.id, self.queue.counts().runnable);
         let has_cpu = || {
             self.limit
-                .tasks_in(self.limit.headroom(site, now), site, now)
+                .tasks_in(self.headroom(call.site, now), site, now)
                 > ahead
         };
         let is_in_turn = self.workers.running() + ahead < self.thread_slots()
@@ -240,10 +246,16 @@ impl Scheduler {
     #[inline]
     pub(super) fn admit_waiters(&mut self, now: Instant) {
         while self.queue.counts().waiting > 0 {
-            let Some(waiter) = self.next_to_admit(now) else {
-                return;
-            };
-            self.admit(waiter, false, now);
+            match self.next_to_admit(now) {
+                Some(waiter) => self.admit(waiter, false, now),
+                // Only the queue knows whether an arrival may pass a waiter, such as one behind its key.
+                None if self.arrivals.waiting() > 0
+                    && self.queue.free().permits > self.offers.len() =>
+                {
+                    self.enqueue_arrivals()
+                }
+                None => return,
+            }
         }
         self.admit_arrivals(now);
     }

@@ -108,14 +108,17 @@ impl Scheduler {
         next
     }
 
+    /// How many tasks of `site` the concurrency limit lets start in their turn.
     #[inline]
-    fn headroom(&self, site: &Site, now: Instant) -> Headroom {
+    pub(super) fn headroom(&self, site: &Site, now: Instant) -> Headroom {
         let headroom = self.limit.headroom(site.id, now);
         if headroom.is_none() && site.is_type_erased && self.limit.nature(site.id) != Nature::Light
         {
-            return self
-                .limit
-                .headroom_for_mixed(self.queue.backlog_of(site.id));
+            let backlog = self.queue.backlog_of(site.id) + self.arrivals.len();
+            // Another site's light task must still find a thread.
+            if self.workers.running() + backlog < self.config.max_threads {
+                return self.limit.headroom_for_mixed(backlog);
+            }
         }
         headroom
     }
@@ -171,9 +174,12 @@ impl Scheduler {
             }
         };
         if self.workers.has_idle() || self.workers.standby().is_some() {
-            // Whoever takes a task dispatches again, so searchers for half of the CPUs are enough.
-            // Meanwhile a worker that finishes takes the next task, which saves a wake-up altogether.
-            self.workers.searching() < wanted.min(self.limit.cpus().div_ceil(2))
+            // Whoever takes a task dispatches again, so notifying half at a time is enough. Meanwhile
+            // a worker that finishes takes the next task, which saves a wake-up altogether.
+            let cpus = self.limit.cpus();
+            let half = wanted.max(cpus).div_ceil(2);
+            // More searchers than CPUs would only wait, but one alone may be stuck in a waker.
+            self.workers.searching() < wanted.min(half).min(cpus.max(2))
         } else {
             self.workers.on_their_way() < wanted && self.may_grow()
         }

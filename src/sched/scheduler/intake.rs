@@ -1,11 +1,12 @@
 //! Takes in the calls that credits have covered: as arrivals where it can, or else into the queue.
 //!
-//! Only a worker's search for a task, and `settle`, allow for arrivals. Every other change moves
-//! them into the queue first.
+//! A worker's visit, a call that could be an arrival itself, and `settle` allow for arrivals. Every
+//! other change moves them into the queue first.
 
 use super::dispatch::Next;
 use super::{Admission, Job, Scheduler};
 use crate::config::Growth;
+use crate::observe::State;
 use crate::sched::arrivals::Arrival;
 use crate::sched::queue::{Entrance, Grant};
 use crate::sched::tuning::SHORT_TASK;
@@ -80,7 +81,9 @@ impl Scheduler {
         if self.arrivals.is_empty() || !header.kind.is_task() || !self.may_be_arrival(header) {
             return None;
         }
+        debug_assert_eq!(self.state, State::Running, "a shutdown leaves no arrival");
         let mut credits = self.credits(now);
+        // This change settles, so the call is attended whatever the workers do.
         credits.attended_until = Instant::NEVER;
         let (admission, _) = credits.take(header)?;
         self.accept([entry.clone()].into_iter(), now);
@@ -114,7 +117,7 @@ impl Scheduler {
 
     /// Whether a worker will come for the arrivals in a moment, or the standby if that one is stuck.
     #[inline]
-    fn arrivals_are_served(&self, now: Instant) -> bool {
+    fn arrivals_are_attended(&self, now: Instant) -> bool {
         // Among light tasks that move this fast, none may pass a head that is so young.
         let is_young = |first: &Header| now - first.joined < SHORT_TASK;
         self.idle.is_brisk(now)
@@ -153,7 +156,7 @@ impl Scheduler {
 
     #[inline]
     pub(super) fn arrivals_may_stay(&mut self, now: Instant) -> bool {
-        self.arrivals.is_empty() || self.arrivals_are_served(now) || self.arrivals_are_held(now)
+        self.arrivals.is_empty() || self.arrivals_are_attended(now) || self.arrivals_are_held(now)
     }
 
     /// Moves arrivals into the queue, until that alone can say which task starts next.
@@ -174,11 +177,19 @@ impl Scheduler {
         }
     }
 
+    /// Each arrival, and whether it has a permit.
+    #[cfg(all(test, not(spawn_bounded_loom)))]
+    pub(crate) fn arrivals(&self) -> impl Iterator<Item = (crate::task::TaskId, bool)> {
+        self.arrivals
+            .iter()
+            .map(|it| (it.task.header.id, it.admitted_at != Instant::NEVER))
+    }
+
     fn enqueue_first_arrival(&mut self) {
         let Some(Arrival { task, admitted_at }) = self.arrivals.pop() else {
             return;
         };
-        self.note_runtime(&task.header, admitted_at != Instant::NEVER);
+        self.note_queued(&task.header, admitted_at != Instant::NEVER);
         let is_timed = task.header.kind.rules().no_room == NoRoom::Policy;
         let cost = self.limit.cost(task.header.site.id);
         self.queue.push_arrival(task, admitted_at, cost, is_timed);

@@ -234,7 +234,7 @@ impl Scheduler {
         }
     }
 
-    /// What callers may do by themselves until the next change. Only after `settle`.
+    /// What callers may do by themselves until the next change. Only while no waiter could be admitted.
     pub(crate) fn credits(&mut self, now: Instant) -> Credits {
         let (free, limit) = (self.queue.free(), self.queue.limit());
         let has_waiters = self.has_waiters();
@@ -264,6 +264,7 @@ impl Scheduler {
             },
             estimate: self.idle.estimate(self.queue_length(), has_spare_cpu, now),
             permits,
+            renew_below: permits / 2,
             may_wait: self.injected_calls_wait,
             is_plain: self.queue.is_plain(),
             has_waiters,

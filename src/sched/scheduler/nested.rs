@@ -94,6 +94,7 @@ impl Scheduler {
     /// Has each such runtime wait for its oldest task, as a worker would.
     #[cold]
     fn find_runtimes_with_nothing_running(&mut self) {
+        self.enqueue_arrivals();
         let running = || self.workers.work().map(|(_, work)| work.task.tracker);
         let mut served: Vec<_> = running().collect();
         served.dedup_by(|one, other| is_same(*one, *other));

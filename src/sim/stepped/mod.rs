@@ -2,6 +2,7 @@
 
 mod admission;
 mod contract;
+mod intake;
 mod loans;
 mod random;
 mod timers;

@@ -50,6 +50,8 @@ struct Mix {
     runtimes: usize,
     /// The longest time between operations, as a power of ten of nanoseconds.
     slowness: u32,
+    /// Tiny tasks come in bursts and seldom have an option, so that many stay arrivals.
+    is_steady: bool,
 }
 
 struct Run {
@@ -98,7 +100,13 @@ fn any_config(random: &mut Rng, settings: f64) -> Config {
 impl Run {
     fn new(seed: u64, is_traced: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let mut share = || one_of(&mut random, &[0.0, 0.2, 0.7]);
+        let is_steady = random.u8(..3) == 0;
+        let shares = if is_steady {
+            [0.0, 0.0, 0.03]
+        } else {
+            [0.0, 0.2, 0.7]
+        };
+        let mut share = || one_of(&mut random, &shares);
         let mix = Mix {
             kinds: share(),
             priorities: share(),
@@ -108,9 +116,10 @@ impl Run {
             deadlines: share() / 2.0,
             nesting: share(),
             settings: share().sqrt() / 2.0,
-            sites: one_of(&mut random, &[1, 3, 30]),
+            sites: one_of(&mut random, &if is_steady { [1, 1, 2] } else { [1, 3, 30] }),
             runtimes: one_of(&mut random, &[1, 1, RUNTIMES.len()]),
-            slowness: random.u32(3..9),
+            slowness: if is_steady { 2 } else { random.u32(3..9) },
+            is_steady,
         };
         let config = any_config(&mut random, mix.settings);
         let cpus = CPU_COUNTS[seed as usize % CPU_COUNTS.len()];
@@ -178,6 +187,7 @@ impl Run {
         let mut has_permit = BTreeMap::new();
         if !waiting.is_empty() {
             has_permit.extend(scheduler.queued_tasks().iter().map(|it| (it.0.id, it.2)));
+            has_permit.extend(scheduler.arrivals());
         }
         for id in waiting
             .into_iter()
@@ -557,6 +567,9 @@ impl Run {
     fn operate(&mut self) {
         let is_crowded = self.contract.calls.len() > 30;
         match self.random.u8(..100) {
+            0..4 if self.mix.is_steady && !is_crowded => {
+                (0..12).for_each(|_| self.call_from_outside())
+            }
             0..28 if !is_crowded => self.call_from_outside(),
             0..50 => self.act_in_task(),
             50..72 => self.step_worker(),
