@@ -45,7 +45,7 @@ impl Engine {
             Effect::Unpark(worker) => Some(Arc::clone(locked.threads.get(*worker))),
             _ => None,
         });
-        let parked: SmallVec<_, 2> = parked.collect();
+        let parked: SmallVec<[_; 2]> = parked.collect();
         drop(locked);
 
         // Threads and timers come first: user code may block, even on a task of this pool.

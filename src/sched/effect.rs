@@ -9,7 +9,7 @@ use crate::sys::time::Instant;
 use crate::task::TaskRef;
 use smallvec::SmallVec;
 
-pub(crate) type Effects = SmallVec<Effect, 2>;
+pub(crate) type Effects = SmallVec<[Effect; 2]>;
 
 /// A task that leaves the scheduler always leaves in an effect or a return value, so that its last
 /// reference, and the user's values with it, are never dropped under the lock.
