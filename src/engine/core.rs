@@ -170,7 +170,7 @@ impl Core {
 
     /// The visit of a worker that has run `task`. It fills `wakes` if a batch is due.
     /// `has_dropped_output` says that the task was detached in time for the worker to do that.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(
         &mut self,
         inject: &Inject,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 /// Runs the task inside its span and its context, and between the hooks. It was taken from the
 /// queue at `taken`, which is also now. `measure` is as in `Job`.
-#[inline]
+#[inline(always)]
 pub(crate) fn execute(
     task: &Task,
     hooks: &Hooks,
@@ -27,7 +27,7 @@ pub(crate) fn execute(
     }
 }
 
-#[inline]
+#[inline(always)]
 fn call(task: &Task, started: Instant) -> Ended {
     let panicked = task.body.call(&task.header);
     let at = Instant::now();

@@ -12,7 +12,8 @@ use crate::sys::cpu_clock::{self, ThreadClock};
 use crate::sys::sync::{self, MutexGuard, Parker, local};
 use crate::sys::time::{Instant, Nanos};
 use crate::sys::unwind::contain;
-use crate::task::{TaskRef, current, wake};
+use crate::task::current::{self, WorkerSlot};
+use crate::task::{TaskRef, wake};
 use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
@@ -108,13 +109,13 @@ impl<'a> WorkerLoop<'a> {
     /// Runs tasks for as long as they come from one runtime, entering its context only once.
     fn serve_runtime(&mut self, job: Job) -> Action {
         let tracker = job.task.header.tracker;
-        let action = in_context(tracker, || {
+        let serve = |slot: &WorkerSlot<'_>| {
             self.now = Instant::now();
-            let mut action = self.run_job(job);
+            let mut action = Action::Run(job);
             loop {
                 action = match action {
                     Action::Run(job) if is_same(job.task.header.tracker, tracker) => {
-                        self.run_job(job)
+                        self.run_job(slot, job)
                     }
                     Action::Spin(unbroken) => {
                         if let Some(tracker) = tracker.filter(|tracker| tracker.awaits_close()) {
@@ -125,7 +126,8 @@ impl<'a> WorkerLoop<'a> {
                     _ => return action,
                 };
             }
-        });
+        };
+        let action = in_context(tracker, || WorkerSlot::with(serve));
         let unclosed = std::mem::take(&mut self.unclosed);
         if let Some(tracker) = tracker {
             tracker.close(unclosed);
@@ -133,11 +135,11 @@ impl<'a> WorkerLoop<'a> {
         action
     }
 
-    #[inline]
-    fn run_job(&mut self, job: Job) -> Action {
+    #[inline(always)]
+    fn run_job(&mut self, slot: &WorkerSlot<'_>, job: Job) -> Action {
         let (admitted_at, measure) = (job.admitted_at, job.measure);
         let (hooks, recorder, now) = (&self.engine.setup.hooks, &self.thread.recorder, self.now);
-        let (task, ended) = current::run_on_worker(job.task, |task| {
+        let (task, ended) = slot.run(job.task, |task| {
             recorder.record_start(admitted_at - task.header.joined, now - admitted_at);
             execute(task, hooks, admitted_at, now, measure)
         });
@@ -145,7 +147,7 @@ impl<'a> WorkerLoop<'a> {
         self.report(task, ended)
     }
 
-    #[inline]
+    #[inline(always)]
     fn report(&mut self, task: TaskRef, mut ended: Ended) -> Action {
         // The handle went after `call` had stored the output. That is dropped as a part of the task.
         let has_dropped_output = task.header.is_detached();

@@ -50,7 +50,7 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    #[inline]
+    #[inline(always)]
     fn of(&mut self, site: &'static Site) -> &mut SiteCounters {
         if site.id >= self.by_site.len() {
             self.by_site.resize_with(site.id + 1, || None);

@@ -192,13 +192,13 @@ impl Workers {
         before
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(&mut self, worker: WorkerId, work: Work) {
         self.leave_search(worker, Running);
         self.workers[worker].work = Some(work);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, worker: WorkerId) -> Work {
         self.set_state(worker, Searching);
         let work = self.workers[worker].work.take();

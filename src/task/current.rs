@@ -116,22 +116,28 @@ pub(crate) fn with_halt<T>(halt: Option<Halt>, body: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Makes `task` the current one while `body`, which must not unwind, runs. Gives it back after.
-#[inline(always)]
-pub(crate) fn run_on_worker<T>(task: TaskRef, body: impl FnOnce(&TaskRef) -> T) -> (TaskRef, T) {
-    ON_WORKER.with(|slot| {
+/// Where a worker keeps the task that it runs.
+pub(crate) struct WorkerSlot<'a>(&'a RefCell<Option<TaskRef>>);
+
+impl WorkerSlot<'_> {
+    /// Finds this thread's slot once, for a run of tasks.
+    pub(crate) fn with<T>(body: impl FnOnce(&WorkerSlot<'_>) -> T) -> T {
+        ON_WORKER.with(|slot| body(&WorkerSlot(slot)))
+    }
+
+    /// Makes `task` the current one while `body`, which must not unwind, runs. Gives it back after.
+    #[inline(always)]
+    pub(crate) fn run<T>(&self, task: TaskRef, body: impl FnOnce(&TaskRef) -> T) -> (TaskRef, T) {
         // Taken if a spawn handler runs another pool's worker inside one of our tasks.
-        let Ok(mut own) = slot.try_borrow_mut() else {
+        let Ok(mut own) = self.0.try_borrow_mut() else {
             let result = run_inner(&task, || body(&task));
             return (task, result);
         };
         *own = Some(task);
         drop(own);
-        let result = slot.borrow().as_ref().map(body);
-        slot.take()
-            .zip(result)
-            .expect("nothing else empties the slot")
-    })
+        let result = body(self.0.borrow().as_ref().expect("it was just filled"));
+        (self.0.take().expect("nothing else empties it"), result)
+    }
 }
 
 /// For a task that belongs to no pool any more.

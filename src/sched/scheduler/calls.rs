@@ -243,8 +243,15 @@ impl Scheduler {
         !self.queue.holds_back(call.demand()) && (is_in_turn || passes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit_waiters(&mut self, now: Instant) {
+        match self.queue.counts().waiting {
+            0 => self.admit_arrivals(now),
+            _ => self.admit_queued_waiters(now),
+        }
+    }
+
+    fn admit_queued_waiters(&mut self, now: Instant) {
         while self.queue.counts().waiting > 0 {
             match self.next_to_admit(now) {
                 Some(waiter) => self.admit(waiter, false, now),

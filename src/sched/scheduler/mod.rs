@@ -142,7 +142,7 @@ impl Scheduler {
             && (self.has_waiters() || !self.injected_calls_wait)
             && self.queue.earliest_deadline() >= self.timers.due_at(Timer::Expire)
             && self.timers.due_at(Timer::Watchdog) <= now + PATIENCE
-            && !self.needs_worker(now)
+            && (self.queue.is_empty() || !self.needs_worker(now))
             && !self.may_admit_more(was_head_held);
         if cfg!(debug_assertions) && is_settled {
             let before = self.effects.len();
