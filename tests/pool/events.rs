@@ -96,6 +96,8 @@ fn a_stall_names_the_call_sites_that_hold_the_workers() {
     assert_eq!(sites, [(file!(), line); 2]);
 }
 
+/// Telling the two apart takes the clock of the task's thread.
+#[cfg(target_os = "linux")]
 #[apply(guarded)]
 fn an_endless_loop_is_reported_as_long_and_not_as_a_stall() {
     let pool = limits(1, 1)

@@ -4,6 +4,7 @@ use crate::support::*;
 use cpu_time::{ProcessTime, ThreadTime};
 use futures::executor::block_on;
 use spawn_bounded::{JoinHandle, Nature, Pool, TaskBuilder};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// Uses this much CPU time, however long that takes.
@@ -44,6 +45,9 @@ pub fn teach(pool: &Pool, nature: Nature, mut call: impl FnMut() -> JoinHandle<(
 /// Like `passed_alone`, with several tries. On a busy machine a thread that waits for a CPU can look
 /// blocked, which spoils a scene now and then. A pool that breaks the rule fails every try.
 pub fn passed_some_try() -> bool {
+    // With only its process's clock to go by, a pool is misled by any other process that computes.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = (!cfg!(target_os = "linux")).then(|| TURN.lock());
     let mut complaints = String::new();
     for _ in 0..6 {
         let Some(output) = rerun_alone(&[("RUST_BACKTRACE", "0")]) else {

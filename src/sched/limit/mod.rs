@@ -426,6 +426,7 @@ impl ConcurrencyLimit {
         };
         let measured = Measured {
             tasks: 1,
+            slow_tasks: u64::from(ran >= SHORT_TASK),
             run: ran,
             cpu: thread.cpu,
             // A coarse clock overshoots as often as it falls short, and both must enter the mean.

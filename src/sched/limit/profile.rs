@@ -19,6 +19,8 @@ struct Times {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Measured {
     pub(super) tasks: u64,
+    /// Those that took `SHORT_TASK` or longer. Only they can have computed for that long.
+    pub(super) slow_tasks: u64,
     pub(super) run: Nanos,
     pub(super) cpu: Nanos,
     /// Time off a CPU, less what waiting for one could explain. Only its mean is sure to be positive.
@@ -246,6 +248,7 @@ impl Profile {
         self.seen_cpu = 0;
         let pending = &mut self.pending;
         pending.tasks += task.tasks;
+        pending.slow_tasks += task.slow_tasks;
         pending.run += task.run;
         pending.cpu += task.cpu;
         pending.asleep += task.asleep;
@@ -284,13 +287,11 @@ impl Profile {
             *mean += (sample - *mean) / self.measurements.min(memory) as f64;
         };
         follow(&mut self.cpu, cpu, MEMORY);
+        let have_computed = measured.cpu >= measured.slow_tasks * SHORT_TASK;
+        let long_share = each(measured.slow_tasks as f64) * f64::from(have_computed);
         // A coarse clock measures several tasks together, and each of them counts.
         for _ in 0..measured.tasks.min(MEMORY) {
-            follow(
-                &mut self.long_share,
-                f64::from(cpu >= SHORT_TASK as f64),
-                MEMORY,
-            );
+            follow(&mut self.long_share, long_share, MEMORY);
         }
         // Sleeps are often rare and long, so they need a longer memory.
         follow(&mut self.asleep, each(measured.asleep as f64), 2 * MEMORY);
