@@ -215,6 +215,7 @@ async fn a_light_boxed_closure_does_not_wait_for_a_few_heavy_ones_of_its_site() 
         .collect();
     offload(Box::new(|| ())).await.unwrap();
     assert!(heavy.iter().all(|task| !task.is_finished()));
+    assert_eq!(pool.sites()[0].nature, Nature::Light);
     work.gate.open();
     join_all(heavy).await;
 }

@@ -410,6 +410,12 @@ impl ConcurrencyLimit {
         }
     }
 
+    /// Follows `finish`, for a site that may mix light closures with its heavy ones.
+    pub(crate) fn note_mixed_end(&mut self, site: SiteId, ran: Nanos) {
+        let profile = self.profiles[site].get_or_insert_default();
+        profile.note_mixed_end(ran, &self.context);
+    }
+
     fn learn(&mut self, task: &Running, ran: Nanos, measurement: Measurement, now: Instant) {
         let Measurement { thread, process } = measurement;
         let (context, meter) = (&self.context, &mut self.meter);

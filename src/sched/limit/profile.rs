@@ -214,6 +214,14 @@ impl Profile {
         self.running -= 1;
     }
 
+    /// A closure of a site that mixes them has ended after `ran`. If it was light, so may the next be.
+    pub(super) fn note_mixed_end(&mut self, ran: Nanos, context: &Context) {
+        if self.nature == Nature::Heavy && ran < SHORT_TASK.min(self.mean_run / MEMORY) {
+            self.long_share = 0.0;
+            self.classify(context);
+        }
+    }
+
     pub(super) fn note_blocked(&mut self, cpu: Nanos, context: &Context, now: Instant) {
         self.blocked_streak += context.evidence_per_sample();
         self.seen_cpu = 0;

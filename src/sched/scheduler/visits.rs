@@ -46,6 +46,9 @@ impl Scheduler {
         self.counters.note_end(task.site, ended.ran, ended.panicked);
         self.limit
             .finish(worker, ended.ran, ended.measurement.as_deref(), ended.at);
+        if task.site.is_type_erased {
+            self.limit.note_mixed_end(task.site.id, ended.ran);
+        }
         self.queue.finish(&grant, ended.ran);
         if !self.loans.is_empty() && self.loans.note_end(task.id, Some(worker)) {
             self.runtimes.request_search();
