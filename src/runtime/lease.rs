@@ -19,8 +19,8 @@ struct Timing {
 }
 
 const WITH_SPARE_THREAD: Timing = Timing {
-    lease: 16 * MILLI,
-    linger: 8 * MILLI,
+    lease: 64 * MILLI,
+    linger: 16 * MILLI,
 };
 const ON_ONLY_THREAD: Timing = Timing {
     lease: 2 * MILLI,
