@@ -121,7 +121,7 @@ impl<R> JoinHandle<R> {
     #[inline]
     pub(crate) fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Result<R, TaskError>> {
         ready!(self.poll_done(cx)).inspect(coop::RestoreOnPending::made_progress);
-        Poll::Ready(self.take_outcome())
+        Poll::Ready(self.take_outcome().map_err(|error| *error))
     }
 
     /// Gives the unit of the coop budget that it took, unless it has just refused the task.
@@ -147,7 +147,7 @@ impl<R> JoinHandle<R> {
     }
 
     #[inline]
-    fn take_outcome(&mut self) -> Result<R, TaskError> {
+    fn take_outcome(&mut self) -> Result<R, Box<TaskError>> {
         self.phase = Phase::Joined;
         self.task
             .body
@@ -167,7 +167,7 @@ impl<R> Future for JoinHandle<R> {
             budget.inspect(coop::RestoreOnPending::made_progress);
             match outcome {
                 Ok(result) => return Poll::Ready(Ok(result)),
-                Err(error) => self.failure = Some(undocumented::failing_with(error)),
+                Err(error) => self.failure = Some(undocumented::failing_with(*error)),
             }
         }
         // The budget has been charged. A yield now could keep a refusal from its caller for good.

@@ -44,8 +44,8 @@ pub(crate) trait Body: Send + Sync {
 
 /// A body as its handle sees it.
 pub(crate) trait Joinable<R>: Body {
-    /// Only after `DONE`.
-    fn take_outcome(&self) -> Option<Result<R, TaskError>>;
+    /// Only after `DONE`. The error stays boxed, so that a small outcome is returned in registers.
+    fn take_outcome(&self) -> Option<Result<R, Box<TaskError>>>;
 }
 
 /// What is left to do, with no lock held, for a task that has been completed.
@@ -142,10 +142,10 @@ fn with_stage<F, R, T>(body: &TryLock<Stage<F, R>>, act: impl FnOnce(&mut Stage<
 }
 
 #[inline]
-fn take_outcome<F, R>(body: &TryLock<Stage<F, R>>) -> Option<Result<R, TaskError>> {
+fn take_outcome<F, R>(body: &TryLock<Stage<F, R>>) -> Option<Result<R, Box<TaskError>>> {
     match with_stage(body, |stage| mem::replace(stage, Stage::Empty)) {
         Stage::Returned(result) => Some(Ok(result)),
-        Stage::Failed(error) => Some(Err(*error)),
+        Stage::Failed(error) => Some(Err(error)),
         _ => None,
     }
 }
@@ -205,7 +205,7 @@ where
     F: FnOnce() -> R + Send,
     R: Send,
 {
-    fn take_outcome(&self) -> Option<Result<R, TaskError>> {
+    fn take_outcome(&self) -> Option<Result<R, Box<TaskError>>> {
         take_outcome(self)
     }
 }
