@@ -179,7 +179,7 @@ impl Scheduler {
     }
 
     /// Emits `Saturated`, unless it has been since the last `Recovered`.
-    fn note_saturation(&mut self) {
+    pub(super) fn note_saturation(&mut self) {
         if !std::mem::replace(&mut self.is_saturated, true) {
             self.emit(Event::Saturated);
         }

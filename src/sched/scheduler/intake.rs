@@ -5,7 +5,7 @@
 
 use super::dispatch::Next;
 use super::{Admission, Job, Scheduler};
-use crate::config::Growth;
+use crate::config::{Growth, WhenFull};
 use crate::observe::State;
 use crate::sched::arrivals::Arrival;
 use crate::sched::queue::{Entrance, Grant};
@@ -85,7 +85,14 @@ impl Scheduler {
         let mut credits = self.credits(now);
         // This change settles, so the call is attended whatever the workers do.
         credits.attended_until = Instant::NEVER;
+        // The first call that finds the pool full may wait as the later ones will.
+        let is_full = self.queue.free().permits == 0 && self.config.when_full == WhenFull::Wait;
+        credits.may_wait |= is_full;
         let (admission, _) = credits.take(header)?;
+        if admission == Admission::Waiting {
+            self.note_saturation();
+            self.injected_calls_wait = true;
+        }
         self.accept([entry.clone()].into_iter(), now);
         Some(admission)
     }
