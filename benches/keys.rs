@@ -51,8 +51,8 @@ fn measure((row, keys): (usize, u64)) -> [f64; 3] {
             task.await.unwrap();
         }
         let nanos = start.elapsed().as_nanos() as f64;
-        // The worker may still hold the last task, and tidies up as it goes idle.
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        // The pool gives memory back at its watchdog's next look.
+        tokio::time::sleep(Duration::from_millis(500)).await;
         [
             nanos / TASKS as f64,
             queued / TASKS as f64,
