@@ -5,7 +5,7 @@
 //! polled again after the others, so the thread does useful work in the meantime.
 
 use crate::sched::Estimate;
-use crate::sched::tuning::{MEMORY, SHORT_TASK, WAKE_COST};
+use crate::sched::tuning::{LOCK_COST, MEMORY, SHORT_TASK, WAKE_COST};
 use crate::sys::sync;
 use crate::sys::time::{Instant, Nanos};
 use crate::task::{Flag, Header};
@@ -76,9 +76,9 @@ fn is_alone(waker: &Waker) -> bool {
 /// I/O, and other threads from its CPU. For tiny tasks, tokio's coop budget runs out first.
 #[inline]
 fn is_sleep_due(spin: Nanos) -> bool {
-    const STREAK: Nanos = SHORT_TASK / 2;
+    const STREAK: Nanos = SHORT_TASK / 3;
     thread_local!(static SPUN: Cell<Nanos> = const { Cell::new(0) });
-    let spun = SPUN.get() + spin;
+    let spun = SPUN.get() + if spin < LOCK_COST { 0 } else { spin };
     SPUN.set(spun % STREAK);
     spun >= STREAK
 }
@@ -116,7 +116,8 @@ mod tests {
     }
 
     #[test]
-    fn a_streak_of_spins_sleeps_four_times_a_millisecond() {
-        assert_eq!((0..100).filter(|_| is_sleep_due(10 * MICRO)).count(), 4);
+    fn a_streak_of_spins_sleeps_six_times_a_millisecond() {
+        assert_eq!((0..100).filter(|_| is_sleep_due(10 * MICRO)).count(), 6);
+        assert!(!(0..10_000).any(|_| is_sleep_due(LOCK_COST / 2)));
     }
 }
