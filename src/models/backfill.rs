@@ -7,7 +7,10 @@ use loom::future::block_on;
 
 /// Calls of this are one site, whatever their closures.
 fn spawn_at_one_site(pool: &Pool, task: impl FnOnce() + Send + 'static) -> crate::JoinHandle<()> {
-    // The box is hidden in a closure, since a site of trait objects would not be held.
+    #[expect(
+        clippy::redundant_closure,
+        reason = "a site of boxed closures would not be held"
+    )]
     fn spawn(pool: &Pool, task: Box<dyn FnOnce() + Send>) -> crate::JoinHandle<()> {
         pool.spawn_bounded(move || task())
     }
