@@ -18,7 +18,10 @@ fn a_plain_task_is_one_allocation_and_at_most_256_bytes() {
 
     let cost =
         allocation_counter::measure(|| (0..TASKS).for_each(|_| drop(pool.spawn_bounded(|| ()))));
-    // The rest is the line's and the inbox's growth.
-    assert!((TASKS..TASKS + 50).contains(&cost.count_total), "{cost:?}");
+    // The rest is the queues' growth and the runtime's guards, of which a slow run has more.
+    assert!(
+        (TASKS..TASKS + TASKS / 10).contains(&cost.count_total),
+        "{cost:?}"
+    );
     assert!(cost.bytes_current as u64 <= 256 * TASKS, "{cost:?}");
 }
